@@ -7,7 +7,7 @@
 --         local topic, group = cluster:topic(4), cluster:group()
 --
 -- On real brokers every delay level is 1 s, and SQL92 filters are on. A cluster that cannot start fails
--- the spec. 4.9.7, and 5.3.3's replication port, listen on every interface: they have no setting for it.
+-- the spec. 4.9.7, and the replication port of 5.x, listen on every interface: they have no setting.
 
 local Cluster = require "spec.support.cluster"
 local files = require "spec.support.files"
@@ -18,7 +18,7 @@ local scope = require "spec.support.scope"
 
 local rocketmq = {}
 
-rocketmq.VERSIONS = { "5.3.3", "4.9.7" }
+rocketmq.VERSIONS = { "5.5.1", "5.3.3", "4.9.7" }
 
 --- The account that may do anything on a cluster with ACL.
 rocketmq.ADMIN = { access_key = "administrator", secret_key = "admin-secret" }
