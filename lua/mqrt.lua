@@ -4,6 +4,7 @@
 -- Debian's plain `busted` is Lua 5.1, which would otherwise fail on some module's syntax.
 assert(_VERSION == "Lua 5.4", "mqrt needs Lua 5.4, not " .. _VERSION .. "; run busted --lua=lua5.4")
 
+local extra = require "mqrt.extra"
 local results = require "mqrt.results"
 local world = require "mqrt.world"
 
@@ -64,19 +65,22 @@ local function expect(ok, usage, value)
 end
 
 ---@return number seconds Since the epoch, with a fraction.
-function mqrt.now()
+function mqrt.now(...)
+  extra.refuse("mqrt.now()", nil, ...)
   return world.current().now()
 end
 
 ---Waits. The time counts against the handler's `timeout`.
 ---@param seconds number
-function mqrt.sleep(seconds)
+function mqrt.sleep(seconds, ...)
+  extra.refuse("mqrt.sleep(seconds)", seconds, ...)
   expect(type(seconds) == "number" and seconds >= 0, "mqrt.sleep takes seconds, from 0 up", seconds)
   world.current().sleep(seconds)
 end
 
 ---Stops the process as SIGTERM does. The running handler goes on to its end.
-function mqrt.stop()
+function mqrt.stop(...)
+  extra.refuse("mqrt.stop()", nil, ...)
   world.current().stop()
 end
 
@@ -94,7 +98,8 @@ end
 ---@param message mqrt.Outgoing|mqrt.Message|string
 ---@return string? id
 ---@return string? err
-function mqrt.send(topic, message)
+function mqrt.send(topic, message, ...)
+  extra.refuse("mqrt.send(topic, message)", message, ...)
   expect(type(topic) == "string", "mqrt.send takes the name of a topic first", topic)
   local id, err = world.current().send(topic, message)
   return id, err
@@ -106,24 +111,35 @@ end
 local function read_beside(source)
   local files = require "mqrt.files"
   return function(path)
-    return files.read_text(files.resolve(files.folder_of(source:match "^@(.*)" or "."), path))
+    return files.read(files.resolve(files.folder_of(source:match "^@(.*)" or "."), path))
   end
 end
 
----A file's text. Read while the script loads, the file is watched, and a change reloads the script.
+---A file's text, or its exact bytes. Read while the script loads, the file is watched, and a change
+---reloads the script.
 ---@param path string Relative to the script's folder.
+---@param mode? "text"|"binary" "text" by default.
 ---@return string
-function mqrt.read(path)
+function mqrt.read(path, mode, ...)
   expect(type(path) == "string", "mqrt.read takes a path", path)
+  if mode == "text" or mode == "binary" then
+    extra.refuse("mqrt.read(path, mode)", mode, ...)
+  else
+    expect(extra.is_accident(path, mode), 'the mode of mqrt.read is "text" or "binary"', mode)
+  end
   local read = world.current().read or read_beside(debug.getinfo(2, "S").source)
-  local text, err = read(path)
-  return text or error("mqrt.read: " .. tostring(err), 2)
+  local content, err = read(path)
+  if content and mode ~= "binary" then
+    content, err = require("mqrt.files").to_text(content, path)
+  end
+  return content or error("mqrt.read: " .. tostring(err), 2)
 end
 
 ---Adds to a counter of this process.
 ---@param name string Letters, digits and underscores.
 ---@param n? number 1 by default.
-function mqrt.counter(name, n)
+function mqrt.counter(name, n, ...)
+  extra.refuse("mqrt.counter(name, n)", n, ...)
   local is_name = type(name) == "string" and #name <= 200 and name:find "^[%a_][%w_]*$"
   expect(is_name, "a counter's name is up to 200 letters, digits and underscores", name)
   expect(n == nil or type(n) == "number" and n >= 0 and n < math.huge, "a counter grows by 0 or more", n)
@@ -133,7 +149,9 @@ end
 ---@param level "debug"|"info"|"warn"|"error"
 ---@return fun(text: any, fields: table<string, any>?)
 local function logger(level)
-  return function(text, fields)
+  local usage = ("mqrt.log.%s(text, fields)"):format(level)
+  return function(text, fields, ...)
+    extra.refuse(usage, fields, ...)
     expect(fields == nil or type(fields) == "table", "a log entry's fields are a table", fields)
     world.current().log(level, tostring(text), fields)
   end
@@ -150,14 +168,16 @@ mqrt.log = strict("mqrt.log", {
 mqrt.shared = strict("mqrt.shared", {
   ---@param key string
   ---@return any
-  get = function(key)
+  get = function(key, ...)
+    extra.refuse("mqrt.shared.get(key)", key, ...)
     return world.current().shared.get(key)
   end,
 
   ---@param key string
   ---@param value any It is copied. nil removes the key.
   ---@param ttl? number Seconds until it expires.
-  set = function(key, value, ttl)
+  set = function(key, value, ttl, ...)
+    extra.refuse("mqrt.shared.set(key, value, ttl)", ttl, ...)
     return world.current().shared.set(key, value, ttl)
   end,
 
@@ -165,7 +185,8 @@ mqrt.shared = strict("mqrt.shared", {
   ---@param n? number 1 by default.
   ---@param ttl? number Seconds until it expires, if this call creates it.
   ---@return number
-  incr = function(key, n, ttl)
+  incr = function(key, n, ttl, ...)
+    extra.refuse("mqrt.shared.incr(key, n, ttl)", ttl, ...)
     return world.current().shared.incr(key, n, ttl)
   end,
 })
@@ -175,7 +196,8 @@ mqrt.http = strict("mqrt.http", {
   ---@return mqrt.HttpResponse? response On 2xx.
   ---@return string? err
   ---@return mqrt.HttpResponse? response Otherwise, if there was one.
-  request = function(request)
+  request = function(request, ...)
+    extra.refuse("mqrt.http.request(request)", request, ...)
     return world.current().http(request)
   end,
 })

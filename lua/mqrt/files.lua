@@ -42,24 +42,21 @@ local function decode(bytes, path)
   return bytes:find "^\xEF\xBB\xBF" and bytes:sub(4) or bytes
 end
 
+---Whether the first line ends in a CR alone. In any other text, a CR alone is part of its line.
+---@param text string
+---@return boolean
+function files.has_cr_lines(text)
+  local ending = text:match "^[^\r\n]*(\r.?)"
+  return ending ~= nil and ending ~= "\r\n"
+end
+
 ---@param bytes string
 ---@param path string For the error.
 ---@return string? text Without a byte-order mark, and with plain newlines.
 ---@return string? err
 function files.to_text(bytes, path)
   local text, err = decode(bytes, path)
-  return text and (text:gsub("\r\n", "\n")), err
-end
-
----@param path string
----@return string? text
----@return string? err
-function files.read_text(path)
-  local bytes, err = files.read(path)
-  if not bytes then
-    return nil, err
-  end
-  return files.to_text(bytes, path)
+  return text and (text:gsub(files.has_cr_lines(text) and "\r\n?" or "\r\n", "\n")), err
 end
 
 ---Compiles Lua source, which may start with a shebang.

@@ -6,6 +6,7 @@
 -- id reads back in one way only and needs no quotes in a shell or in a list with commas.
 
 local names = require "mqrt.names"
+local extra = require "mqrt.extra"
 local suggest = require "mqrt.suggest"
 
 local labels = {}
@@ -45,7 +46,8 @@ end
 ---A member's labels; `{}` if it has none.
 ---@param member string
 ---@return table<string, string>
-function labels.of(member)
+function labels.of(member, ...)
+  extra.refuse("mqrt.labels(member)", member, ...)
   if type(member) ~= "string" then
     error("mqrt.labels takes a member id, not " .. suggest.show(member), 2)
   end

@@ -1,5 +1,6 @@
 -- The lines of stdin, however they were saved.
 
+local files = require "mqrt.files"
 local system = require "mqrt.native.system"
 
 local lines = {}
@@ -32,7 +33,7 @@ function lines.read(take, before_waiting)
     take(line and line:byte(-1) == 13 and line:sub(1, -2) or line, number)
   end
 
-  local is_first = true
+  local is_first, has_cr_lines, held_cr = true, false, ""
   while true do
     local chunk, err = system.read(nil, 0)
     if not chunk then
@@ -48,6 +49,12 @@ function lines.read(take, before_waiting)
       return "it is UTF-16; save it as UTF-8"
     end
     is_first = false
+    -- A CR at the end of a chunk waits for the next chunk, which may start with its LF.
+    chunk = held_cr .. chunk
+    held_cr = chunk:byte(-1) == 13 and "\r" or ""
+    chunk = chunk:sub(1, -1 - #held_cr)
+    has_cr_lines = has_cr_lines or number == 0 and files.has_cr_lines(chunk)
+    chunk = has_cr_lines and chunk:gsub("\r\n?", "\n") or chunk
     for line, after in chunk:gmatch "([^\n]*)(\n?)" do
       if after ~= "" then
         end_line(line)

@@ -44,21 +44,17 @@ function Script:source(path)
   return bytes, err
 end
 
----What `mqrt.read` gives.
+---The bytes of a file, for `mqrt.read`.
 ---@param name string
 ---@param unwatched? boolean A file that is not among the sources yet stays out of them.
----@return string? text
+---@return string? bytes
 ---@return string? err
 function Script:read(name, unwatched)
   local path = files.resolve(self.folder, name)
   if unwatched and not self.sources[path] then
-    return files.read_text(path)
+    return files.read(path)
   end
-  local bytes, err = self:source(path)
-  if not bytes then
-    return nil, err
-  end
-  return files.to_text(bytes, path)
+  return self:source(path)
 end
 
 -- Simulated members load the same files again and again.

@@ -12,7 +12,7 @@
 ---@field stop fun()
 ---@field log fun(level: "debug"|"info"|"warn"|"error", text: string, fields: table?)
 ---@field counter fun(name: string, n: number)
----@field read? fun(path: string): string?, string? By default the file is simply read.
+---@field read? fun(path: string): string?, string? A file's bytes. By default it is simply read.
 
 local world = {}
 

@@ -8,13 +8,6 @@ enum { TEXT_MAX_BYTES = 16 << 10 };
 
 static const char *const LEVELS[] = {"debug", "info", "warn", "error", NULL};
 
-/* Controls, line separators, and the marks that reorder text. */
-static bool is_unsafe(uint32_t c)
-{
-    return c < 0x20 || (c >= 0x7f && c <= 0x9f) || (c >= 0x2028 && c <= 0x202e) ||
-           (c >= 0x2066 && c <= 0x2069);
-}
-
 static void add_escaped(mqrt_buf *line, mqrt_str text, bool quoted)
 {
     while (text.size) {
@@ -24,7 +17,7 @@ static void add_escaped(mqrt_buf *line, mqrt_str text, bool quoted)
             mqrt_buf_printf(line, "\\x%02x", (unsigned char)text.at[size++]);
         else if (c == '\n' || c == '\r' || c == '\t')
             mqrt_buf_add_text(line, c == '\n' ? "\\n" : c == '\r' ? "\\r" : "\\t");
-        else if (is_unsafe(c))
+        else if (!mqrt_is_printable(c))
             mqrt_buf_printf(line, c < 0x80 ? "\\x%02x" : "\\u{%x}", c);
         else if (quoted && (c == '"' || c == '\\'))
             mqrt_buf_printf(line, "\\%c", (char)c);
@@ -85,7 +78,13 @@ static void add_field(mqrt_buf *line, mqrt_host *host, mqrt_str name, mqrt_str v
 
 static void end_line(mqrt_buf *line, mqrt_host *host, mqrt_level level)
 {
-    mqrt_buf_add_text(line, host->log_json ? "}\n" : "\n");
+    if (host->log_json) {
+        mqrt_buf_add_char(line, '}');
+        mqrt_buf json = mqrt_buf_take(line);
+        mqrt_json_add_printable(line, mqrt_buf_str(&json));
+        mqrt_buf_deinit(&json);
+    }
+    mqrt_buf_add_char(line, '\n');
     host->driver->log(host, level, mqrt_buf_str(line));
     mqrt_buf_deinit(line);
 }

@@ -52,4 +52,10 @@ void mqrt_json_write(mqrt_buf *out, const char *format, ...);
 /* Appends `text`, quoted and escaped, as %S does. */
 void mqrt_json_write_string(mqrt_buf *out, mqrt_str text);
 
+/* False for controls, line separators, and the marks that reorder text. */
+bool mqrt_is_printable(uint32_t code_point);
+
+/* Appends valid `json` as one line of printable UTF-8 that has the same value. */
+void mqrt_json_add_printable(mqrt_buf *out, mqrt_str json);
+
 #endif

@@ -47,6 +47,33 @@ void mqrt_json_write_string(mqrt_buf *out, mqrt_str text)
     mqrt_buf_add_char(out, '"');
 }
 
+bool mqrt_is_printable(uint32_t c)
+{
+    return !(c < 0x20 || (c >= 0x7f && c <= 0x9f) || c == 0x61c || c == 0x200e || c == 0x200f ||
+             (c >= 0x2028 && c <= 0x202e) || (c >= 0x2066 && c <= 0x2069));
+}
+
+void mqrt_json_add_printable(mqrt_buf *out, mqrt_str json)
+{
+    size_t copied = 0;
+    for (size_t at = 0, size; at < json.size; at += size) {
+        uint32_t c = (uint8_t)json.at[at];
+        size = c < 0x80 ? 1 : mqrt_str_utf8((mqrt_str){json.at + at, json.size - at}, &c);
+        if (size && mqrt_is_printable(c))
+            continue;
+        mqrt_buf_add(out, (mqrt_str){json.at + copied, at - copied});
+        /* In valid JSON, a byte below 0x20 is white space between tokens, and is left out. */
+        if (size == 0) {
+            mqrt_buf_add_text(out, "\uFFFD");
+            size = 1;
+        } else if (c >= 0x20) {
+            mqrt_buf_printf(out, "\\u%04x", c);
+        }
+        copied = at + size;
+    }
+    mqrt_buf_add(out, (mqrt_str){json.at + copied, json.size - copied});
+}
+
 static void write_double(mqrt_buf *out, double value)
 {
     if (isfinite(value))

@@ -1,5 +1,6 @@
 /* `mqrt.hash`, `mqrt.hmac` and the signatures of ACL: a module of its own, since it loads OpenSSL.
  */
+#include "script/lib/arguments.h"
 #include "wire/frame.h"
 
 #include <lauxlib.h>
@@ -32,6 +33,7 @@ static int refuse_algorithm(lua_State *L, const char *algorithm)
 
 static int hash(lua_State *L)
 {
+    mqrt_refuse_extra(L, 2, "mqrt.hash(algorithm, data)");
     const char *algorithm = luaL_checkstring(L, 1);
     size_t data_size;
     const char *data = luaL_checklstring(L, 2, &data_size);
@@ -45,6 +47,7 @@ static int hash(lua_State *L)
 
 static int hmac(lua_State *L)
 {
+    mqrt_refuse_extra(L, 3, "mqrt.hmac(algorithm, key, data)");
     const char *algorithm = luaL_checkstring(L, 1);
     size_t key_size, data_size;
     const char *key = luaL_checklstring(L, 2, &key_size);

@@ -1,5 +1,6 @@
 /* `mqrt.json`. */
 #include "wire/json.h"
+#include "script/lib/arguments.h"
 #include "script/lib/encoder.h"
 #include "script/lib/json_library.h"
 
@@ -109,6 +110,7 @@ void mqrt_json_build(mqrt_json_builder *builder, mqrt_token token, char *at, siz
 static int decode(lua_State *L)
 {
     luaL_checktype(L, 1, LUA_TSTRING);
+    mqrt_refuse_options(L, "mqrt.json.decode(text)");
     mqrt_str text = mqrt_value_str(L, 1);
     if (mqrt_str_starts(text, "\xFF\xFE") || mqrt_str_starts(text, "\xFE\xFF"))
         mqrt_raise(L, "invalid JSON: it is UTF-16, not UTF-8");
@@ -190,13 +192,25 @@ static int encode(lua_State *L)
                                        .array_end = "]",
                                        .map_end = "}"};
     luaL_checkany(L, 1);
+    mqrt_refuse_extra(L, 1, "mqrt.json.encode(value)");
     mqrt_encode(L, 1, &syntax);
+    return 1;
+}
+
+static int printable(lua_State *L)
+{
+    encode(L);
+    mqrt_str json = mqrt_value_str(L, -1);
+    mqrt_buf *out = mqrt_scratch_push(L);
+    mqrt_json_add_printable(out, json);
+    mqrt_value_push_str(L, mqrt_buf_str(out));
     return 1;
 }
 
 int luaopen_mqrt_native_json(lua_State *L)
 {
-    static const luaL_Reg functions[] = {{"encode", encode}, {"decode", decode}, {NULL, NULL}};
+    static const luaL_Reg functions[] = {
+        {"encode", encode}, {"printable", printable}, {"decode", decode}, {NULL, NULL}};
     luaL_newlibtable(L, functions);
     mqrt_value_push_mark(L, MQRT_ARRAY_MARK);
     luaL_setfuncs(L, functions, 1);

@@ -1,6 +1,7 @@
 /* `mqrt.msgpack`, and its writing half. */
 #include "script/lib/msgpack.h"
 
+#include "script/lib/arguments.h"
 #include "script/lib/encoder.h"
 
 static int append(void *out, const char *bytes, size_t size)
@@ -66,6 +67,7 @@ mqrt_str mqrt_msgpack_encode(lua_State *L, int index)
 static int encode(lua_State *L)
 {
     luaL_checkany(L, 1);
+    mqrt_refuse_extra(L, 1, "mqrt.msgpack.encode(value)");
     mqrt_msgpack_encode(L, 1);
     return 1;
 }
@@ -73,6 +75,7 @@ static int encode(lua_State *L)
 static int decode(lua_State *L)
 {
     luaL_checktype(L, 1, LUA_TSTRING);
+    mqrt_refuse_options(L, "mqrt.msgpack.decode(bytes)");
     mqrt_msgpack_decode(L, mqrt_value_str(L, 1));
     return 1;
 }

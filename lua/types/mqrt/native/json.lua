@@ -9,6 +9,11 @@ local json = {}
 ---@return string
 function json.encode(value) end
 
+---As `encode`, for a terminal or a log: one line, with every character that a terminal would obey escaped.
+---@param value any
+---@return string
+function json.printable(value) end
+
 ---Raises, naming the byte, if `text` is not JSON. Integers are exact.
 ---@param text string
 ---@return any
