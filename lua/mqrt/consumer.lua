@@ -300,7 +300,7 @@ function consumer.resolve(c, now)
   for name, default in pairs {
     mode = "clustering",
     allocate = resolved.allocate or require("mqrt.allocation").default(),
-    from = "last",
+    from = (resolved.mode or "clustering") == "clustering" and "first" or "last",
     orderly = false,
     workers = 1,
     batch_size = resolved.handler and 1 or 32,

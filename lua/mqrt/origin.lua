@@ -25,10 +25,13 @@ local WORDS = {
   consume_from_first_offset = "first",
   consume_from_last_offset = "last",
   consume_from_timestamp = "-30m",
-  -- Java has deprecated these three, and whatever their names say, it treats them all as last.
-  consume_from_last_offset_and_from_min_when_boot_first = "last",
-  consume_from_min_offset = "last",
   consume_from_max_offset = "last",
+}
+
+-- These names say "first", but Java treats them as "last".
+local AMBIGUOUS = {
+  consume_from_min_offset = true,
+  consume_from_last_offset_and_from_min_when_boot_first = true,
 }
 
 -- What other systems call the two ends.
@@ -45,6 +48,9 @@ function origin.place(value, now)
   value = WORDS[word] or value
   if value == "first" or value == "last" then
     return value
+  elseif AMBIGUOUS[word] then
+    local text = '%s is ambiguous, since Java starts at the end in spite of that name; write "first" or "last"'
+    return nil, text:format(suggest.show(value))
   elseif type(value) == "table" then
     local stranger = suggest.stranger(value, { "time" })
     if stranger ~= nil or value.time == nil then
