@@ -26,6 +26,23 @@ int sb_serve_update_topic(sb_request *request)
     return MQRT_SUCCESS;
 }
 
+int sb_serve_delete_topic(sb_request *request)
+{
+    sb_topic_delete(request->node->store, sb_field(request, "topic"));
+    return MQRT_SUCCESS;
+}
+
+int sb_serve_topic_config(sb_request *request)
+{
+    const sb_topic *topic = sb_request_topic(request);
+    if (!topic)
+        return sb_refuse_topic(request, sb_field(request, "topic"));
+    mqrt_json_write(&request->reply->body,
+                    "{'perm':%d,'readQueueNums':%d,'topicName':%S,'writeQueueNums':%d}",
+                    topic->perm, topic->read_queues, topic->name, topic->write_queues);
+    return MQRT_SUCCESS;
+}
+
 /* When the message before `offset` was stored, or 0. */
 static int64_t time_before(const sb_queue *queue, int64_t offset)
 {
@@ -42,9 +59,10 @@ int sb_serve_topic_stats(sb_request *request)
     mqrt_json_write(out, "{'offsetTable':{");
     for (int32_t id = 0; id < topic->write_queues; id++) {
         const sb_queue *queue = sb_queue_of(topic, id);
+        int64_t end = sb_queue_end(request->node, queue);
         sb_write_queue_key(out, request->node->store, topic, id);
         mqrt_json_write(out, "{'lastUpdateTimestamp':%l,'maxOffset':%l,'minOffset':%l}",
-                        time_before(queue, sb_queue_max(queue)), sb_queue_max(queue), queue->min);
+                        time_before(queue, end), end, queue->min);
     }
     mqrt_json_write(out, "}}");
     return MQRT_SUCCESS;
@@ -63,7 +81,7 @@ static void write_progress(sb_request *request, const sb_group *group, const sb_
         int64_t offset = cursor ? MQRT_MAX(cursor->stored, 0) : 0;
         sb_write_queue_key(out, request->node->store, topic, id);
         mqrt_json_write(out, "{'brokerOffset':%l,'consumerOffset':%l,'lastTimestamp':%l",
-                        sb_queue_max(queue), offset, time_before(queue, offset));
+                        sb_queue_end(request->node, queue), offset, time_before(queue, offset));
         if (!sb_is_4(request->node))
             mqrt_json_write(out, ",'pullOffset':%l", cursor ? MQRT_MAX(cursor->pulled, offset) : 0);
         mqrt_json_write(out, "}");
@@ -103,7 +121,7 @@ int sb_serve_topic_groups(sb_request *request)
 int sb_serve_view_message(sb_request *request)
 {
     mqrt_record record;
-    if (!sb_store_read(request->node->store, sb_number(request, "offset", -1), &record))
+    if (!sb_log_read(request->node, sb_number(request, "offset", -1), &record))
         return sb_refuse(request, MQRT_SYSTEM_ERROR, "can not find message by the offset");
     mqrt_buf_add(&request->reply->body, record.bytes);
     return MQRT_SUCCESS;

@@ -1,5 +1,5 @@
-/* Messages that wait for a delay level or a timer before they enter their queue. They are on disk,
- * so they outlive a crash. */
+/* Messages that wait for a delay level or a timer before they enter their queue. They are in the
+ * log, so they outlive a crash that keeps it. */
 #include "wire/delay.h"
 #include "sandbox/state.h"
 
@@ -10,14 +10,13 @@ typedef struct delayed {
     mqrt_timer timer;
     sb_store *store;
     sb_topic *topic;
-    mqrt_buf record;
+    int64_t log_offset;
 } delayed;
 
 static void free_delayed(delayed *message)
 {
     mqrt_timer_cancel(&message->store->master->sandbox->timers, &message->timer);
     mqrt_list_remove(&message->link);
-    mqrt_buf_deinit(&message->record);
     free(message);
 }
 
@@ -27,40 +26,36 @@ static void deliver(mqrt_timer *timer)
     if (!message->store->master->alive)
         return;
     mqrt_record record;
-    mqrt_str bytes = mqrt_buf_str(&message->record);
-    MQRT_CHECK(mqrt_record_read(&bytes, &record));
+    MQRT_CHECK(sb_log_read(message->store->master, message->log_offset, &record));
     record.stored_ms = 0;
-    sb_store_put(message->store, message->topic, &record);
+    sb_store_put(message->store, message->topic, &record)->delayed_at = message->log_offset;
     free_delayed(message);
+}
+
+void sb_delayed_add(sb_store *store, sb_topic *topic, int64_t log_offset, int64_t wait_us)
+{
+    delayed *message = MQRT_NEW(delayed);
+    *message = (delayed){.store = store, .topic = topic, .log_offset = log_offset};
+    mqrt_list_append(&store->delayed, &message->link);
+    mqrt_timer_set(&store->master->sandbox->timers, &message->timer,
+                   sb_now(store->master) + wait_us, deliver);
 }
 
 static void keep(sb_store *store, sb_topic *topic, mqrt_record *record, int64_t delay_ms)
 {
-    mqrt_sandbox *sandbox = store->master->sandbox;
     mqrt_buf properties = {0};
     char *queue_id = mqrt_format("%d", record->queue_id);
     mqrt_buf_add(&properties, record->properties);
     sb_property_set(&properties, "REAL_TOPIC", topic->name);
     sb_property_set(&properties, "REAL_QID", mqrt_str_of(queue_id));
     record->properties = mqrt_buf_str(&properties);
-    record->topic = topic->name;
     record->offset = -1;
-    record->log_offset = store->log_end;
-    record->store_host = store->master->host;
-
-    delayed *message = MQRT_NEW(delayed);
-    message->store = store;
-    message->topic = topic;
-    mqrt_record_write(&message->record, record);
-    mqrt_str bytes = mqrt_buf_str(&message->record);
-    store->log_end += (int64_t)bytes.size;
-    MQRT_CHECK(mqrt_record_read(&bytes, record));
+    sb_log_append(store, topic, record);
     mqrt_buf_deinit(&properties);
     free(queue_id);
 
-    int64_t wait_us = sandbox->options.immediate_delays ? 0 : delay_ms * SB_MS;
-    mqrt_list_append(&store->delayed, &message->link);
-    mqrt_timer_set(&sandbox->timers, &message->timer, sb_now(store->master) + wait_us, deliver);
+    bool at_once = store->master->sandbox->options.immediate_delays;
+    sb_delayed_add(store, topic, record->log_offset, at_once ? 0 : delay_ms * SB_MS);
 }
 
 /* Clamped, so that arithmetic on it is safe. */
@@ -111,10 +106,11 @@ void sb_delayed_resume(sb_store *store)
             mqrt_timer_set(timers, &message->timer, message->timer.due, deliver);
 }
 
-void sb_delayed_clear(sb_store *store)
+void sb_delayed_drop(sb_store *store, int64_t log_offset)
 {
     MQRT_LIST_EACH (message, store->delayed, delayed, link)
-        free_delayed(message);
+        if (message->log_offset >= log_offset)
+            free_delayed(message);
 }
 
 int64_t sb_delayed_count(const sb_store *store, const sb_topic *topic)

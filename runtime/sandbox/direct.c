@@ -33,6 +33,35 @@ const char *mqrt_sandbox_set_topic(mqrt_sandbox *sandbox, const char *broker, co
     return NULL;
 }
 
+void mqrt_node_delete_topic(mqrt_node *broker, const char *topic)
+{
+    sb_topic_delete(broker->store, mqrt_str_of(topic));
+}
+
+void mqrt_node_set_perm(mqrt_node *broker, const char *topic_name, int32_t perm)
+{
+    sb_topic *topic = topic_of(broker, topic_name);
+    if (topic)
+        topic->perm = perm;
+}
+
+mqrt_group_settings *mqrt_node_group(mqrt_node *broker, const char *name)
+{
+    sb_group *group = sb_group_create(broker, mqrt_str_of(name));
+    sb_offsets_replicate(broker->store);
+    return group ? &group->settings : NULL;
+}
+
+void mqrt_node_delete_group(mqrt_node *broker, const char *group)
+{
+    sb_group_delete(sb_group_entry(broker, mqrt_str_of(group)), true);
+}
+
+void mqrt_node_set_readable(mqrt_node *broker, const char *group, const char *topic, bool readable)
+{
+    sb_group_set_readable(sb_group_entry(broker, mqrt_str_of(group)), mqrt_str_of(topic), readable);
+}
+
 const char *mqrt_sandbox_topic_at(const mqrt_sandbox *sandbox, size_t index)
 {
     if (index >= sandbox->topic_names.items.count)
@@ -122,11 +151,8 @@ bool mqrt_sandbox_record(const mqrt_sandbox *sandbox, const mqrt_queue *queue, i
 void mqrt_sandbox_trim(mqrt_sandbox *sandbox, const mqrt_queue *queue_name, int64_t min)
 {
     sb_queue *queue = queue_of(sandbox, queue_name);
-    for (; queue && queue->min < MQRT_MIN(min, sb_queue_max(queue)); queue->min++) {
-        sb_entry *entry = &queue->entries.at[queue->min];
-        free((char *)entry->bytes.at);
-        entry->bytes = (mqrt_str){0};
-    }
+    if (queue)
+        sb_log_trim(mqrt_sandbox_master(sandbox, queue_name->broker)->store, queue, min);
 }
 
 int64_t mqrt_sandbox_offset(const mqrt_sandbox *sandbox, const char *group, const mqrt_queue *queue)
@@ -171,7 +197,7 @@ static int64_t backlog_in(const sb_store *store, const sb_group *group, const sb
     for (int32_t id = 0; id < topic->read_queues; id++) {
         const sb_queue *queue = sb_queue_of(topic, id);
         int64_t stored = sb_offset_get(group, topic->name, id), max = sb_queue_max(queue);
-        left += max - MQRT_CLAMP(stored, queue->min, max);
+        left += max - (stored > max ? queue->min : MQRT_MAX(stored, queue->min));
     }
     return left;
 }

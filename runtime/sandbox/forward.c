@@ -75,7 +75,7 @@ static int64_t log_offset_of(mqrt_str id)
 int sb_serve_consume_directly(sb_request *request)
 {
     mqrt_record record;
-    if (!sb_store_read(request->node->store, log_offset_of(sb_field(request, "msgId")), &record))
+    if (!sb_log_read(request->node, log_offset_of(sb_field(request, "msgId")), &record))
         return sb_refuse(request, MQRT_SYSTEM_ERROR, "can not find message by its id");
     mqrt_frame question = {.code = MQRT_REQ_CONSUME_DIRECTLY, .body = record.bytes};
     static const char *const kept[] = {"consumerGroup", "clientId", "msgId", "topic"};

@@ -34,6 +34,15 @@ static void rebuild_slots(sb_map *map)
         *slot_for(map, name_of(item)) = item;
 }
 
+static void insert(sb_map *map, void *item)
+{
+    MQRT_PUSH(map->items, item);
+    if (map->slots && 2 * map->items.count <= map->slot_count)
+        *slot_for(map, name_of(item)) = item;
+    else if (map->slots || map->items.count > SCAN_MAX_ITEMS)
+        rebuild_slots(map);
+}
+
 void *sb_map_ensure(sb_map *map, mqrt_str name, size_t bytes)
 {
     void *item = sb_map_get(map, name);
@@ -44,12 +53,24 @@ void *sb_map_ensure(sb_map *map, mqrt_str name, size_t bytes)
     if (name.size > 0)
         memcpy(copy, name.at, name.size);
     *(mqrt_str *)item = (mqrt_str){copy, name.size};
-    MQRT_PUSH(map->items, item);
-    if (map->slots && 2 * map->items.count <= map->slot_count)
-        *slot_for(map, name) = item;
-    else if (map->items.count > SCAN_MAX_ITEMS)
-        rebuild_slots(map);
+    insert(map, item);
     return item;
+}
+
+void *sb_map_move(sb_map *from, sb_map *to, mqrt_str name)
+{
+    void *moved = sb_map_get(from, name);
+    if (!moved)
+        return NULL;
+    size_t kept = 0;
+    MQRT_EACH (item, from->items)
+        if (item != moved)
+            from->items.at[kept++] = item;
+    from->items.count = kept;
+    if (from->slots)
+        rebuild_slots(from);
+    insert(to, moved);
+    return moved;
 }
 
 void sb_map_clear(sb_map *map)

@@ -1,5 +1,5 @@
 /* Named things, in order of creation. An item is a struct whose first member is its mqrt_str name,
- * which also has a terminator. Items never move, and go only when the map is cleared. */
+ * which also has a terminator. Items never move, and are freed only when their map is cleared. */
 #ifndef MQRT_SANDBOX_MAP_H
 #define MQRT_SANDBOX_MAP_H
 
@@ -18,6 +18,9 @@ void *sb_map_get(const sb_map *map, mqrt_str name);
 
 /* The item of that name, made zeroed with `bytes` if there was none. */
 void *sb_map_ensure(sb_map *map, mqrt_str name, size_t bytes);
+
+/* Moves the item of that name to `to`, which must not have one, and returns it; NULL if none. */
+void *sb_map_move(sb_map *from, sb_map *to, mqrt_str name);
 
 /* Frees the items, but not what they own. */
 void sb_map_clear(sb_map *map);

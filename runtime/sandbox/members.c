@@ -141,7 +141,7 @@ static void register_consumer(const sb_request *request, const char *id, const m
     if (!group && !sb_is_4(node))
         return;
     if (group && !sb_is_replica(node))
-        sb_topic_of_group(node->store, MQRT_RETRY_PREFIX, name, group->settings.retry_queues);
+        sb_group_retry_topic(group);
     if (!group)
         group = sb_group_entry(node, name);
 

@@ -110,3 +110,10 @@ int sb_serve_topics(sb_request *request)
     mqrt_json_write(out, "]}");
     return MQRT_SUCCESS;
 }
+
+/* The route went when the brokers deleted the topic. */
+int sb_serve_delete_route(sb_request *request)
+{
+    (void)request;
+    return MQRT_SUCCESS;
+}

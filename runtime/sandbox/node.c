@@ -1,5 +1,5 @@
-/* Name servers and brokers: adding, killing and restarting them. */
-#include "sandbox/state.h"
+/* Name servers and brokers: adding, killing and restarting them, and their other faults. */
+#include "sandbox/request.h"
 #include "wire/bytes.h"
 
 /* A record's store host is an IP address. A node that goes by a name gets one of its own. */
@@ -118,4 +118,27 @@ void mqrt_node_restart(mqrt_node *node, const char *address)
     sb_offsets_replicate(node->store);
     SB_EACH (group, node->groups, sb_group)
         sb_popped_resume(group);
+}
+
+void mqrt_node_lose_messages(mqrt_node *master, int64_t count)
+{
+    MQRT_CHECK(!master->alive && master->store && !sb_is_replica(master));
+    sb_log_truncate(master->store, sb_log_end_without(master->store, count));
+}
+
+void mqrt_node_lag(mqrt_node *replica, int64_t count)
+{
+    MQRT_CHECK(replica->store && sb_is_replica(replica));
+    replica->lagging = true;
+    replica->copied_end = sb_log_end_without(replica->store, count);
+}
+
+void mqrt_node_catch_up(mqrt_node *replica)
+{
+    MQRT_CHECK(replica->store && sb_is_replica(replica));
+    replica->lagging = false;
+    sb_offsets_replicate(replica->store);
+    SB_EACH (topic, replica->store->topics, sb_topic)
+        MQRT_EACH (queue, topic->queues)
+            sb_pulls_wake(queue);
 }

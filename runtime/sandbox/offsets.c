@@ -57,6 +57,13 @@ void sb_offset_set(sb_group *group, mqrt_str topic, int64_t queue_id, int64_t of
         sb_offsets_replicate(group->node->store);
 }
 
+void sb_offsets_remove(sb_group *group, mqrt_str topic)
+{
+    sb_progress *progress = sb_map_get(&group->progress, topic);
+    if (progress)
+        progress->first_commit = progress->cursors.count = 0;
+}
+
 void sb_offsets_crash(sb_group *group, bool lose_commits)
 {
     SB_EACH (progress, group->progress, sb_progress) {
@@ -77,16 +84,18 @@ void sb_offsets_crash(sb_group *group, bool lose_commits)
 static void copy_group(const sb_group *from, sb_group *to)
 {
     to->settings = from->settings;
-    SB_EACH (progress, from->progress, sb_progress)
+    SB_EACH (progress, from->progress, sb_progress) {
+        SB_ENSURE(&to->progress, progress->name, sb_progress)->unreadable = progress->unreadable;
         for (size_t i = 0; progress->first_commit && i < progress->cursors.count; i++)
             sb_offset_set(to, progress->name, (int64_t)i, progress->cursors.at[i].stored);
+    }
 }
 
 static void replicate(mqrt_timer *timer)
 {
     sb_store *store = MQRT_OWNER(timer, sb_store, replicate);
     MQRT_EACH (node, store->nodes)
-        if (sb_is_replica(node) && node->alive && store->master->alive)
+        if (sb_is_replica(node) && node->alive && !node->lagging && store->master->alive)
             SB_EACH (group, store->master->groups, sb_group)
                 copy_group(group, sb_group_entry(node, group->name));
 }
@@ -146,7 +155,7 @@ static bool starts_at_zero(const sb_request *request)
     if (queue && queue->min > 0)
         return false;
     return sb_is_4(request->node) ||
-           (queue && sb_queue_max(queue) > 0 &&
+           (sb_queue_end(request->node, queue) > 0 &&
             !mqrt_str_is(sb_field(request, "setZeroIfNotFound"), "false"));
 }
 
@@ -190,8 +199,7 @@ int sb_serve_min_offset(sb_request *request)
 
 int sb_serve_max_offset(sb_request *request)
 {
-    const sb_queue *queue = sb_request_queue(request);
-    return reply_offset(request, queue ? sb_queue_max(queue) : 0);
+    return reply_offset(request, sb_queue_end(request->node, sb_request_queue(request)));
 }
 
 int sb_serve_offset_by_time(sb_request *request)

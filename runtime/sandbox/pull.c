@@ -7,6 +7,16 @@
 
 enum { BATCH_COUNT = 32, BATCH_BYTES = 256 << 10, SCAN_ENTRIES = 800 };
 
+enum { FORBIDDEN_GROUP = 2, FORBIDDEN_TOPIC, FORBIDDEN_BROADCASTING, FORBIDDEN_READING };
+
+/* The code that refuses a pull. 5.x also says which kind of ban applies. */
+static int forbid(sb_request *request, int kind)
+{
+    if (!sb_is_4(request->node) && request->frame->code != MQRT_REQ_POP)
+        mqrt_frame_set_int(&request->reply->frame, "forbiddenType", kind);
+    return MQRT_NO_PERMISSION;
+}
+
 int sb_source_find(sb_request *request, sb_source *source)
 {
     mqrt_str group = sb_field(request, "consumerGroup"), topic = sb_field(request, "topic");
@@ -14,12 +24,12 @@ int sb_source_find(sb_request *request, sb_source *source)
     if (!source->group)
         return sb_refuse_group(request, group);
     if (source->group->settings.no_consuming)
-        return sb_refuse(request, MQRT_NO_PERMISSION, "subscription group no permission, %.*s",
-                         MQRT_STR_ARGS(group));
+        return sb_refuse(request, forbid(request, FORBIDDEN_GROUP),
+                         "subscription group no permission, %.*s", MQRT_STR_ARGS(group));
     if (!source->topic)
         return sb_refuse_topic(request, topic);
     if (!(source->topic->perm & MQRT_PERM_READ))
-        return sb_refuse(request, MQRT_NO_PERMISSION,
+        return sb_refuse(request, forbid(request, FORBIDDEN_TOPIC),
                          "the topic[%.*s] pulling message is forbidden", MQRT_STR_ARGS(topic));
     int64_t id = sb_number(request, "queueId", -1);
     if (id >= source->topic->read_queues || (id < 0 && request->frame->code != MQRT_REQ_POP))
@@ -33,7 +43,8 @@ sb_reading sb_reading_start(const sb_request *request, const sb_queue *queue, in
                             int64_t max_count)
 {
     int64_t cap = request->node->sandbox->options.pull_batch;
-    int64_t scan = MQRT_MIN(MQRT_MAX(max_count, SCAN_ENTRIES), sb_queue_max(queue) - offset);
+    int64_t scan =
+        MQRT_MIN(MQRT_MAX(max_count, SCAN_ENTRIES), sb_queue_end(request->node, queue) - offset);
     return (sb_reading){
         .queue = queue,
         .offset = offset,
@@ -61,9 +72,11 @@ const sb_entry *sb_reading_next(sb_reading *reading, const sb_filter *filter)
 
 void sb_pulls_wake(sb_queue *queue)
 {
-    const sb_entry *entry = &queue->entries.at[queue->entries.count - 1];
     MQRT_LIST_EACH (request, queue->pulls, sb_request, waiting) {
-        int64_t now = sb_now(request->node);
+        int64_t now = sb_now(request->node), end = sb_queue_end(request->node, queue);
+        if (end <= MQRT_MAX(sb_number(request, "queueOffset", 0), queue->min))
+            continue;
+        const sb_entry *entry = &queue->entries.at[end - 1];
         bool matches = sb_filter_passes(&request->filter, entry->tag_code, entry->bytes);
         sb_request_wake(request, matches ? now : sb_tick_after(request->node, now, SWEEP_US));
     }
@@ -87,12 +100,19 @@ static int use_own_filter(sb_request *request)
                  : sb_refuse(request, MQRT_BAD_FILTER, "parse the consumer's subscription failed");
 }
 
+/* A broker checks two of its bans only here, so a pull with a filter of its own passes them. */
 static int use_group_filter(sb_request *request, sb_source source)
 {
     if (source.group->members.count == 0)
         return sb_refuse(request, MQRT_NO_SUBSCRIPTION, "the consumer's group info not exist");
     if (source.group->broadcasting && source.group->settings.no_broadcasting)
-        return sb_refuse(request, MQRT_NO_PERMISSION, "the group can not consume by broadcast way");
+        return sb_refuse(request, forbid(request, FORBIDDEN_BROADCASTING),
+                         "the consumer group[%s] can not consume by broadcast way",
+                         source.group->name.at);
+    if (!sb_group_may_read(source.group, source.topic->name))
+        return sb_refuse(request, forbid(request, FORBIDDEN_READING),
+                         "the consumer group[%s] is forbidden for topic[%s]", source.group->name.at,
+                         source.topic->name.at);
     const sb_subscription *subscription = sb_subscription_to(source.group, source.topic->name);
     if (!subscription)
         return sb_refuse(request, MQRT_NO_SUBSCRIPTION, "the consumer's subscription not exist");
@@ -117,7 +137,7 @@ typedef struct outcome {
 
 static outcome read_queue(sb_request *request, const sb_queue *queue, sb_cursor *cursor)
 {
-    int64_t offset = sb_number(request, "queueOffset", 0), max = sb_queue_max(queue);
+    int64_t offset = sb_number(request, "queueOffset", 0), max = sb_queue_end(request->node, queue);
     int64_t reset = cursor->reset;
     cursor->reset = -1;
     if (reset >= 0)
@@ -145,7 +165,7 @@ static int reply_with(sb_request *request, const sb_queue *queue, outcome result
     mqrt_frame *frame = &request->reply->frame;
     mqrt_frame_set_int(frame, "suggestWhichBrokerId", 0);
     mqrt_frame_set_int(frame, "nextBeginOffset", result.next);
-    mqrt_frame_set_int(frame, "maxOffset", sb_queue_max(queue));
+    mqrt_frame_set_int(frame, "maxOffset", sb_queue_end(request->node, queue));
     mqrt_frame_set_int(frame, "minOffset", queue->min);
     if (!sb_is_4(request->node)) {
         mqrt_frame_set_int(frame, "groupSysFlag", 0);
@@ -181,6 +201,9 @@ int sb_serve_pull(sb_request *request)
     sb_queue *queue = sb_queue_of(source.topic, id);
     sb_cursor *cursor = sb_cursor_ensure(source.group, source.topic->name, id);
     outcome result = read_queue(request, queue, cursor);
+    /* A replica may only be behind, so it moves no offset: it tells the client to ask again. */
+    if (result.code == MQRT_OFFSET_MOVED && sb_is_replica(node))
+        result = (outcome){MQRT_PULL_AGAIN, result.status, sb_number(request, "queueOffset", 0)};
     cursor->pulled = result.next;
     if (request->was_held)
         return reply_with(request, queue, result);

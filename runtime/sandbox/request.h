@@ -107,7 +107,7 @@ sb_reading sb_reading_start(const sb_request *request, const sb_queue *queue, in
 /* The next message that passes `filter`, or NULL at a broker's caps. It is at `offset` - 1. */
 const sb_entry *sb_reading_next(sb_reading *reading, const sb_filter *filter);
 
-/* Tell held requests that there is a new last message. */
+/* Tell held requests that there may be new messages. */
 void sb_pulls_wake(sb_queue *queue);
 void sb_pops_wake(sb_topic *topic);
 
@@ -120,9 +120,11 @@ void sb_offset_commit(const sb_request *request, sb_group *group, int64_t offset
 void sb_forward_answered(sb_connection *connection, const mqrt_frame *answer);
 
 sb_handler sb_serve_route, sb_serve_cluster, sb_serve_topics;                       /* namesrv.c */
+sb_handler sb_serve_delete_route;                                                   /* namesrv.c */
 sb_handler sb_serve_heartbeat, sb_serve_unregister, sb_serve_members;               /* members.c */
 sb_handler sb_serve_check_filter, sb_serve_connections;                             /* members.c */
-sb_handler sb_serve_update_group;                                                   /* group.c */
+sb_handler sb_serve_group_config, sb_serve_group_readable;                          /* group.c */
+sb_handler sb_serve_update_group, sb_serve_delete_group, sb_serve_all_groups;       /* group.c */
 sb_handler sb_serve_pull;                                                           /* pull.c */
 sb_handler sb_serve_query_offset, sb_serve_commit, sb_serve_all_offsets;            /* offsets.c */
 sb_handler sb_serve_min_offset, sb_serve_max_offset, sb_serve_offset_by_time;       /* offsets.c */
@@ -132,6 +134,7 @@ sb_handler sb_serve_assignment, sb_serve_set_mode;                              
 sb_handler sb_serve_pop, sb_serve_ack, sb_serve_change_invisible;                   /* pop.c */
 sb_handler sb_serve_update_topic, sb_serve_topic_stats, sb_serve_consume_stats;     /* admin.c */
 sb_handler sb_serve_topic_groups, sb_serve_view_message;                            /* admin.c */
+sb_handler sb_serve_delete_topic, sb_serve_topic_config;                            /* admin.c */
 sb_handler sb_serve_reset;                                                          /* reset.c */
 sb_handler sb_serve_running_info, sb_serve_consume_directly, sb_serve_group_status; /* forward.c */
 

@@ -70,6 +70,15 @@ void mqrt_node_kill(mqrt_node *node, bool lose_commits);
 /* Brings a dead node back, at `address`, or where it was if that is NULL. */
 void mqrt_node_restart(mqrt_node *node, const char *address);
 
+/* A dead master loses the last `count` records of its log, whatever their topics. Restarted at
+ * another address, it is a replica that was behind and has taken over. */
+void mqrt_node_lose_messages(mqrt_node *master, int64_t count);
+
+/* A replica lacks the last `count` records of its master's log, and copies no more messages or
+ * offsets until it catches up. */
+void mqrt_node_lag(mqrt_node *replica, int64_t count);
+void mqrt_node_catch_up(mqrt_node *replica);
+
 /* ---- The driver's side ---------------------------------------------------------------------- */
 
 /* Tells the time, before anything else is done with the sandbox. A step back is ignored. */
@@ -115,6 +124,28 @@ bool mqrt_sandbox_next_effect(mqrt_sandbox *sandbox, mqrt_sandbox_effect *effect
  * on what is wrong with the arguments. */
 const char *mqrt_sandbox_set_topic(mqrt_sandbox *sandbox, const char *broker, const char *topic,
                                    int32_t queues);
+
+/* Deletes the broker's topic, if it has one of that name. 5.x also deletes the groups' offsets. */
+void mqrt_node_delete_topic(mqrt_node *broker, const char *topic);
+
+/* Sets the MQRT_PERM_ bits of the broker's topic, if it has one of that name. */
+void mqrt_node_set_perm(mqrt_node *broker, const char *topic, int32_t perm);
+
+typedef struct mqrt_group_settings {
+    bool exists; /* Locks and offsets may use the name of a group that does not. */
+    bool no_consuming, no_broadcasting, no_notices;
+    int64_t retry_queues, max_retries;
+} mqrt_group_settings;
+
+/* The group's settings on that broker, for the caller to change. A missing group is created. NULL
+ * if the broker would refuse the name. */
+mqrt_group_settings *mqrt_node_group(mqrt_node *broker, const char *group);
+
+/* Deletes the group's settings and offsets on that broker. */
+void mqrt_node_delete_group(mqrt_node *broker, const char *group);
+
+/* Forbids the group to read `topic`, or allows it again, as request 353 of 5.x. */
+void mqrt_node_set_readable(mqrt_node *broker, const char *group, const char *topic, bool readable);
 
 /* Loops: `for (size_t i = 0; (topic = mqrt_sandbox_topic_at(sandbox, i)); i++)`. Topics come in
  * order of creation, retry and dead-letter topics included, and queues in Java's order. */
@@ -163,8 +194,9 @@ const char *mqrt_sandbox_lock_holder(const mqrt_sandbox *sandbox, const char *gr
                                      const mqrt_queue *queue);
 
 /* What is left for `group` to do in `topic`: messages at or past its stored offsets (all of a queue
- * that has none), in the topic and in its retry topics; those popped and not acknowledged; and
- * those still waiting out a delay. At 0, every message is done, filtered out or dead. */
+ * that has none, or one past its end), in the topic and in its retry topics; those popped and not
+ * acknowledged; and those still waiting out a delay. At 0, every message is done, filtered out or
+ * dead. */
 int64_t mqrt_sandbox_backlog(const mqrt_sandbox *sandbox, const char *group, const char *topic);
 
 /* Sets how the group consumes `topic` when it asks the broker for its queues, as request 401. */

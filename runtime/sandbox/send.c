@@ -32,6 +32,16 @@ void sb_property_add_id(mqrt_sandbox *sandbox, mqrt_buf *properties)
     free(id);
 }
 
+/* A broker reads properties into a map, so of two with one name the last stays. */
+static void copy_properties(mqrt_buf *out, mqrt_str properties)
+{
+    for (mqrt_str name, value; mqrt_properties_next(&properties, &name, &value);) {
+        char *text = mqrt_str_dup(name);
+        sb_property_set(out, text, value);
+        free(text);
+    }
+}
+
 /* Request 10 spells out the names that the others give as letters. */
 static const char *name_of(const sb_request *request, char letter)
 {
@@ -59,7 +69,7 @@ static int64_t number_of(const sb_request *request, char letter, int64_t otherwi
 
 static int32_t any_queue(sb_topic *topic)
 {
-    return (int32_t)(topic->turn++ % (size_t)MQRT_MAX(topic->write_queues, 1));
+    return (int32_t)(topic->turn++ % (size_t)topic->write_queues);
 }
 
 static int refuse_on_replica(sb_request *request)
@@ -111,14 +121,22 @@ static int store_one(sb_request *request, sb_topic *topic, mqrt_record *record,
     return MQRT_SUCCESS;
 }
 
+static bool is_delayed(mqrt_str properties)
+{
+    int64_t level;
+    return mqrt_str_to_int(mqrt_properties_get(properties, "DELAY"), &level) && level > 0;
+}
+
 static int send_single(sb_request *request, sb_topic *topic, mqrt_record *record)
 {
     mqrt_node *node = request->node;
     mqrt_buf *properties = &request->reply->texts[1];
-    mqrt_buf_add(properties, record->properties);
+    copy_properties(properties, record->properties);
     if (record->body.size == 0 && !sb_is_4(node))
         return sb_refuse(request, MQRT_SYSTEM_ERROR, "the body is empty");
-    if (mqrt_str_is(mqrt_properties_get(record->properties, "TRAN_MSG"), "true"))
+    /* 4.x takes even a retry with this property for a new transaction. */
+    bool is_retry = !sb_is_4(node) && record->retries > 0 && is_delayed(record->properties);
+    if (mqrt_str_is(mqrt_properties_get(record->properties, "TRAN_MSG"), "true") && !is_retry)
         return sb_refuse(request, MQRT_NO_PERMISSION, "sending transaction message is forbidden");
     if (mqrt_str_starts(topic->name, MQRT_RETRY_PREFIX)) {
         mqrt_str name = mqrt_str_of(topic->name.at + strlen(MQRT_RETRY_PREFIX));
@@ -134,12 +152,6 @@ static int send_single(sb_request *request, sb_topic *topic, mqrt_record *record
     if (!sb_is_4(node))
         sb_property_add_id(node->sandbox, properties);
     return store_one(request, topic, record, properties);
-}
-
-static bool is_delayed(mqrt_str properties)
-{
-    int64_t level;
-    return mqrt_str_to_int(mqrt_properties_get(properties, "DELAY"), &level) && level > 0;
 }
 
 /* A batch is stored whole or not at all. */
@@ -210,6 +222,8 @@ int sb_serve_send(sb_request *request)
     if (queue_id >= MQRT_MAX(topic->read_queues, topic->write_queues))
         return sb_refuse(request, sb_bad_parameter(request),
                          "request queueId[%" PRId64 "] is illegal", queue_id);
+    if (queue_id < 0 && topic->write_queues == 0)
+        return sb_refuse(request, MQRT_SYSTEM_ERROR, "java.lang.ArithmeticException: / by zero");
 
     mqrt_record record = {
         .queue_id = queue_id < 0 ? any_queue(topic) : (int32_t)queue_id,
@@ -232,7 +246,7 @@ int sb_serve_send(sb_request *request)
 static void prepare_copy(sb_request *request, mqrt_record *record, int64_t level)
 {
     mqrt_buf *text = &request->reply->texts[0], *properties = &request->reply->texts[1];
-    mqrt_buf_add(properties, record->properties);
+    copy_properties(properties, record->properties);
     sb_property_default(properties, "RETRY_TOPIC", record->topic);
     mqrt_record_offset_id(text, record);
     sb_property_default(properties, "ORIGIN_MESSAGE_ID", mqrt_buf_str(text));
@@ -260,14 +274,13 @@ int sb_serve_send_back(sb_request *request)
         return sb_refuse_group(request, name);
     if (group->settings.retry_queues <= 0)
         return MQRT_SUCCESS;
-    sb_topic *topic =
-        sb_topic_of_group(store, MQRT_RETRY_PREFIX, name, group->settings.retry_queues);
+    sb_topic *topic = sb_group_retry_topic(group);
     if (!(topic->perm & MQRT_PERM_WRITE))
         return sb_refuse(request, MQRT_NO_PERMISSION, "the topic[%s] sending message is forbidden",
                          topic->name.at);
     mqrt_record record;
     int64_t log_offset = sb_number(request, "offset", -1);
-    if (!sb_store_read(store, log_offset, &record))
+    if (!sb_log_read(request->node, log_offset, &record))
         return sb_refuse(request, MQRT_SYSTEM_ERROR, "look message by offset failed, %" PRId64,
                          log_offset);
 
@@ -282,7 +295,11 @@ int sb_serve_send_back(sb_request *request)
         level = MQRT_FIRST_RETRY_LEVEL + (int64_t)record.retries;
     }
     prepare_copy(request, &record, level);
-    record.queue_id = any_queue(topic);
+    /* The group's setting picks the queue, though the topic may have been made with fewer. */
+    int64_t queues =
+        level == 0 ? 1 : MQRT_MIN(group->settings.retry_queues, MQRT_SANDBOX_MAX_QUEUES);
+    record.queue_id = (int32_t)(topic->turn++ % (size_t)queues);
+    sb_topic_grow(topic, record.queue_id + 1);
     const char *error = sb_store_accept(store, topic, &record);
     return error ? sb_refuse(request, MQRT_SYSTEM_ERROR, "%s", error) : MQRT_SUCCESS;
 }

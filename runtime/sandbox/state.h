@@ -19,7 +19,8 @@
 enum { SB_TOPIC_MAX_BYTES = 127, SB_GROUP_MAX_BYTES = 255, SB_TEMPLATE_QUEUES = 8 };
 
 typedef struct sb_entry {
-    mqrt_str bytes; /* The record, owned; absent once trimmed. */
+    mqrt_str bytes; /* The record, which the log owns; absent once trimmed. */
+    int64_t log_offset;
     int64_t stored_ms;
     int32_t tag_code;
 } sb_entry;
@@ -38,11 +39,14 @@ typedef struct sb_topic {
     mqrt_list pops; /* Held requests. */
 } sb_topic;
 
-/* Where a message is, by its place in the commit log. */
+/* A record of the commit log. A delayed message has two: one from its send, and one from the end of
+ * its delay. */
 typedef struct sb_logged {
     int64_t log_offset;
-    sb_queue *queue;
-    int64_t offset;
+    mqrt_str bytes;     /* Owned; absent once trimmed. */
+    sb_topic *topic;    /* Where it is, or will be after its delay. */
+    sb_queue *queue;    /* NULL for the first record of a delayed message. */
+    int64_t delayed_at; /* The log offset of that first record, in the second; otherwise -1. */
 } sb_logged;
 
 typedef struct sb_store {
@@ -50,6 +54,7 @@ typedef struct sb_store {
     mqrt_node *master;
     MQRT_VEC(mqrt_node *) nodes; /* By broker id: the master, then its replicas. */
     sb_map topics;
+    sb_map deleted_topics; /* Kept, since held requests and delayed messages point to them. */
     MQRT_VEC(sb_logged) log;
     int64_t log_end;
     mqrt_list delayed; /* Messages that are not in a queue yet. */
@@ -72,6 +77,7 @@ typedef struct sb_progress {
     uint64_t first_commit; /* The sandbox's serial at that time; 0 before it. */
     bool pop;
     int64_t pop_share;
+    bool unreadable; /* Request 353 has forbidden the group to read the topic. */
 } sb_progress;
 
 typedef struct sb_subscription {
@@ -82,16 +88,10 @@ typedef struct sb_subscription {
     bool listed; /* By the heartbeat being served. */
 } sb_subscription;
 
-typedef struct sb_group_settings {
-    bool exists; /* Locks and offsets may use the name of a group that does not. */
-    bool no_consuming, no_broadcasting, no_notices;
-    int64_t retry_queues, max_retries;
-} sb_group_settings;
-
 typedef struct sb_group {
     mqrt_str name;
     mqrt_node *node;
-    sb_group_settings settings;
+    mqrt_group_settings settings;
     sb_map progress;
     sb_map locks;
     mqrt_list popped;
@@ -133,6 +133,8 @@ struct mqrt_node {
     mqrt_str host;
     bool alive;
     int64_t started_us;
+    bool lagging; /* A replica that has the log only up to `copied_end`, and copies no offsets. */
+    int64_t copied_end;
     sb_map groups;
     mqrt_list forwarded; /* Requests that await a member's reply. */
 };
@@ -224,6 +226,10 @@ bool sb_name_is_valid(mqrt_str name, size_t max_bytes);
 
 /* Creates the topic, or changes it. */
 sb_topic *sb_topic_set(sb_store *store, mqrt_str name, int32_t read_queues, int32_t write_queues);
+/* Gives it storage for so many queues, whatever its settings say. */
+void sb_topic_grow(sb_topic *topic, int32_t queues);
+/* Empties its queues, whose offsets start at 0 again if the topic is made again. */
+void sb_topic_delete(sb_store *store, mqrt_str name);
 /* A topic that the broker makes for a group, named `prefix` and then `name`. It is created with
  * `queues` if it is missing, unless that is 0. */
 sb_topic *sb_topic_of_group(sb_store *store, const char *prefix, mqrt_str name, int64_t queues);
@@ -231,16 +237,33 @@ sb_topic *sb_topic_of_group(sb_store *store, const char *prefix, mqrt_str name, 
 /* NULL if there is none, or no topic. */
 sb_queue *sb_queue_of(const sb_topic *topic, int64_t id);
 
-/* Appends `record` to its queue of `topic`, fills in where and when, and wakes held requests. Then
- * `record` borrows from the queue. */
-void sb_store_put(sb_store *store, sb_topic *topic, mqrt_record *record);
+/* The queue's max as the node has it, which is lower on a lagging replica. 0 for no queue. */
+int64_t sb_queue_end(const mqrt_node *node, const sb_queue *queue);
 
-/* Both are false if there is no such message. */
+/* False if there is no such message. */
 bool sb_queue_read(const sb_queue *queue, int64_t offset, mqrt_record *record);
-bool sb_store_read(const sb_store *store, int64_t log_offset, mqrt_record *record);
 
 /* The offset for a time, as the node's version finds it. `queue` may be NULL. */
 int64_t sb_queue_search(const mqrt_node *node, const sb_queue *queue, int64_t time_ms, bool upper);
+
+/* ---- log.c ---------------------------------------------------------------------------------- */
+
+/* Appends `record` to the log alone, and fills in where and when. Then `record` borrows from the
+ * log, and the result is valid until the log next changes. */
+sb_logged *sb_log_append(sb_store *store, sb_topic *topic, mqrt_record *record);
+/* The same, but also appends it to its queue of `topic`, and wakes held requests. */
+sb_logged *sb_store_put(sb_store *store, sb_topic *topic, mqrt_record *record);
+
+/* False if the node has no such record. */
+bool sb_log_read(const mqrt_node *node, int64_t log_offset, mqrt_record *record);
+
+/* Where the log would end without its last `count` records. */
+int64_t sb_log_end_without(const sb_store *store, int64_t count);
+/* Deletes the records from `end` on. Later messages get their offsets, in the log and in queues. */
+void sb_log_truncate(sb_store *store, int64_t end);
+/* Deletes a queue's messages below `min`. */
+void sb_log_trim(sb_store *store, sb_queue *queue, int64_t min);
+void sb_log_clear(sb_store *store);
 
 /* ---- delay.c -------------------------------------------------------------------------------- */
 
@@ -249,7 +272,10 @@ int64_t sb_queue_search(const mqrt_node *node, const sb_queue *queue, int64_t ti
 const char *sb_store_accept(sb_store *store, sb_topic *topic, mqrt_record *record);
 /* Takes up the delays that ended while the master was dead. */
 void sb_delayed_resume(sb_store *store);
-void sb_delayed_clear(sb_store *store);
+/* Delivers the message whose first record is at `log_offset`, after `wait_us`. */
+void sb_delayed_add(sb_store *store, sb_topic *topic, int64_t log_offset, int64_t wait_us);
+/* Forgets those whose first record is at or past `log_offset`. */
+void sb_delayed_drop(sb_store *store, int64_t log_offset);
 int64_t sb_delayed_count(const sb_store *store, const sb_topic *topic);
 
 /* ---- send.c --------------------------------------------------------------------------------- */
@@ -264,10 +290,19 @@ void sb_property_add_id(mqrt_sandbox *sandbox, mqrt_buf *properties);
 
 /* The node's entry for that name, whether or not the group exists. */
 sb_group *sb_group_entry(mqrt_node *node, mqrt_str name);
+/* The group, created with the default settings if it is missing; NULL if the name is illegal. */
+sb_group *sb_group_create(mqrt_node *node, mqrt_str name);
 /* The group, created if the broker does that; NULL if it does not exist. */
 sb_group *sb_group_ensure(mqrt_node *node, mqrt_str name);
+/* Makes the group's retry topic if it is missing, even with no queues. */
+sb_topic *sb_group_retry_topic(const sb_group *group);
 /* NULL unless it has members. */
 sb_group *sb_group_online(const mqrt_node *node, mqrt_str name);
+/* Its members and locks stay. */
+void sb_group_delete(sb_group *group, bool with_offsets);
+/* Whether the group may read `topic`, by request 353. */
+bool sb_group_may_read(const sb_group *group, mqrt_str topic);
+void sb_group_set_readable(sb_group *group, mqrt_str topic, bool readable);
 /* Forgets what a restart does. */
 void sb_group_crash(sb_group *group, bool lose_commits);
 void sb_group_deinit(sb_group *group);
@@ -283,6 +318,8 @@ sb_cursor *sb_cursor_ensure(sb_group *group, mqrt_str topic, int64_t queue_id);
 /* -1 for none, or no group. */
 int64_t sb_offset_get(const sb_group *group, mqrt_str topic, int64_t queue_id);
 void sb_offset_set(sb_group *group, mqrt_str topic, int64_t queue_id, int64_t offset);
+/* Removes the group's offsets in one topic. */
+void sb_offsets_remove(sb_group *group, mqrt_str topic);
 void sb_offsets_crash(sb_group *group, bool lose_commits);
 /* Sees to it that the replicas get the master's offsets at their next turn. */
 void sb_offsets_replicate(sb_store *store);

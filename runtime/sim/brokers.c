@@ -17,6 +17,13 @@ static mqrt_node *check_node(lua_State *L, int index)
     return node;
 }
 
+static mqrt_node *check_master(lua_State *L, int index)
+{
+    mqrt_node *master = mqrt_sandbox_master(check_sandbox(L), luaL_checkstring(L, index));
+    luaL_argcheck(L, master, index, "no such broker");
+    return master;
+}
+
 static const char *check_new_address(lua_State *L, int index)
 {
     const char *address = luaL_checkstring(L, index);
@@ -99,9 +106,7 @@ static int sim_add_broker(lua_State *L)
 
 static int sim_add_replica(lua_State *L)
 {
-    mqrt_node *master = mqrt_sandbox_master(check_sandbox(L), luaL_checkstring(L, 3));
-    luaL_argcheck(L, master, 3, "no such broker");
-    mqrt_sandbox_add_replica(master, check_new_address(L, 2));
+    mqrt_sandbox_add_replica(check_master(L, 3), check_new_address(L, 2));
     return 0;
 }
 
@@ -116,6 +121,23 @@ static int sim_restart(lua_State *L)
     mqrt_node *node = check_node(L, 2);
     luaL_argcheck(L, !mqrt_node_is_alive(node), 2, "that server is alive");
     mqrt_node_restart(node, lua_isnoneornil(L, 3) ? NULL : check_new_address(L, 3));
+    return 0;
+}
+
+static int sim_lose_messages(lua_State *L)
+{
+    mqrt_node *master = check_master(L, 2);
+    luaL_argcheck(L, !mqrt_node_is_alive(master), 2, "that broker is alive");
+    mqrt_node_lose_messages(master, luaL_checkinteger(L, 3));
+    return 0;
+}
+
+static int sim_lag(lua_State *L)
+{
+    if (lua_isnoneornil(L, 3))
+        mqrt_node_catch_up(check_node(L, 2));
+    else
+        mqrt_node_lag(check_node(L, 2), luaL_checkinteger(L, 3));
     return 0;
 }
 
@@ -139,6 +161,19 @@ static int sim_set_topic(lua_State *L)
                                              luaL_checkstring(L, 2),
                                              (int32_t)luaL_checkinteger(L, 3)));
     return 1;
+}
+
+static int sim_delete_topic(lua_State *L)
+{
+    mqrt_node_delete_topic(check_master(L, 2), luaL_checkstring(L, 3));
+    return 0;
+}
+
+static int sim_set_perm(lua_State *L)
+{
+    mqrt_node_set_perm(check_master(L, 2), luaL_checkstring(L, 3),
+                       (int32_t)luaL_checkinteger(L, 4));
+    return 0;
 }
 
 static int sim_topics(lua_State *L)
@@ -240,6 +275,34 @@ static int sim_trim(lua_State *L)
 
 /* ---- Groups --------------------------------------------------------------------------------- */
 
+static int sim_set_group(lua_State *L)
+{
+    luaL_checktype(L, 4, LUA_TTABLE);
+    mqrt_group_settings *s = mqrt_node_group(check_master(L, 2), luaL_checkstring(L, 3));
+    if (s) {
+        s->no_consuming = !boolean_field(L, 4, "consume", !s->no_consuming);
+        s->no_broadcasting = !boolean_field(L, 4, "broadcast", !s->no_broadcasting);
+        s->no_notices = !boolean_field(L, 4, "notify", !s->no_notices);
+        s->retry_queues = integer_field(L, 4, "retry_queues", s->retry_queues);
+        s->max_retries = integer_field(L, 4, "max_retries", s->max_retries);
+    }
+    lua_pushboolean(L, s != NULL);
+    return 1;
+}
+
+static int sim_delete_group(lua_State *L)
+{
+    mqrt_node_delete_group(check_master(L, 2), luaL_checkstring(L, 3));
+    return 0;
+}
+
+static int sim_set_readable(lua_State *L)
+{
+    mqrt_node_set_readable(check_master(L, 2), luaL_checkstring(L, 3), luaL_checkstring(L, 4),
+                           lua_toboolean(L, 5));
+    return 0;
+}
+
 static int sim_offset(lua_State *L)
 {
     const mqrt_sandbox *sandbox = check_sandbox(L);
@@ -295,14 +358,21 @@ void mqrt_sim_add_broker_methods(lua_State *L)
         {"add_replica", sim_add_replica},
         {"kill", sim_kill},
         {"restart", sim_restart},
+        {"lose_messages", sim_lose_messages},
+        {"lag", sim_lag},
         {"members", sim_members},
         {"set_topic", sim_set_topic},
+        {"delete_topic", sim_delete_topic},
+        {"set_perm", sim_set_perm},
         {"topics", sim_topics},
         {"queues", sim_queues},
         {"append", sim_append},
         {"message", sim_message},
         {"range", sim_range},
         {"trim", sim_trim},
+        {"set_group", sim_set_group},
+        {"delete_group", sim_delete_group},
+        {"set_readable", sim_set_readable},
         {"offset", sim_offset},
         {"set_offset", sim_set_offset},
         {"lock_holder", sim_lock_holder},

@@ -291,13 +291,13 @@ end
 ---@param options table
 local function add_servers(self, options)
   for i, name in ipairs(options.namesrvs or { "namesrv-a" }) do
-    self.namesrvs[i] = servers.new(self, name)
+    self.namesrvs[i] = servers.new(self, name, "name server")
     self._sim:add_namesrv(self.namesrvs[i].address)
   end
   for i, name in ipairs(options.brokers or { "broker-a" }) do
     self:add_broker(name)
     if options.replicas then
-      self.replicas[i] = servers.new(self, name .. "-replica")
+      self.replicas[i] = servers.new(self, name .. "-replica", "replica")
       self._sim:add_replica(self.replicas[i].address, name)
     end
   end

@@ -6,12 +6,20 @@
 local names = require "mqrt.names"
 local wire = require "mqrt.native.wire"
 
+---What a reader is not owed of one topic: what a `from` other than "first" skips.
+---@class mqrt.testing.History
+---@field ends { queue: mqrt.Queue, offset: integer }[] Also by the queue's name.
+---@field before_ms number Messages stored before this time, in queues that are not in `ends`.
+
+---@class mqrt.testing.Seat
+---@field member mqrt.testing.Member
+---@field index integer Of the consumer in that member's script.
+
 ---@class mqrt.testing.Reader
 ---@field group string? As the broker has it.
 ---@field shares boolean The broker keeps its offsets.
----@field member mqrt.testing.Member The latest to read for it.
----@field index integer Of its consumer in that member's script.
----@field history table<string, integer> By queue, the end of what was there before the reader.
+---@field seats mqrt.testing.Seat[] Who has read for it, the latest first.
+---@field history table<string, mqrt.testing.History> By topic.
 ---@field verdicts table<string, mqrt.Verdict> The latest, by message id.
 ---@field finishes table<string, integer> By message id.
 
@@ -30,12 +38,6 @@ function Ledger.new(sim)
   return setmetatable({ sim = sim, repeated = {}, readers = {}, by_name = {}, by_member = {} }, Ledger)
 end
 
----@param reader mqrt.testing.Reader
----@return mqrt.Outline
-local function consumer_of(reader)
-  return reader.member._supervisor.consumers[reader.index]
-end
-
 ---@param member mqrt.testing.Member
 ---@param name string
 ---@return string
@@ -43,16 +45,80 @@ local function wire_name(member, name)
   return names.wrap(member._supervisor.settings.namespace, name)
 end
 
----@private
----@return table<string, integer>
-function Ledger:ends()
-  local ends = {}
-  for _, topic in ipairs(self.sim:topics()) do
-    for _, queue in ipairs(self.sim:queues(topic)) do
-      ends[names.queue(queue)] = select(2, self.sim:range(queue))
+local REFUSED = 2
+
+---The reader's members that are running, the latest first. If none is, the latest that was not refused.
+---@param reader mqrt.testing.Reader
+---@return mqrt.testing.Seat[]
+local function current_seats(reader)
+  local running, latest = {}, nil
+  for _, seat in ipairs(reader.seats) do
+    running[#running + 1] = seat.member:is_running() and seat or nil
+    latest = latest or seat.member:exit_code() ~= REFUSED and seat or nil
+  end
+  return running[1] and running or { latest }
+end
+
+---Each topic that one of the reader's members subscribes to.
+---@param reader mqrt.testing.Reader
+---@return { topic: string, subscription: mqrt.Subscription, consumer: mqrt.Outline }[]
+local function interests(reader)
+  local list, seen = {}, {}
+  for _, seat in ipairs(current_seats(reader)) do
+    local consumer = seat.member._supervisor.consumers[seat.index]
+    for _, subscription in ipairs(consumer.subscriptions) do
+      local topic = wire_name(seat.member, subscription.topic)
+      if not seen[topic] then
+        seen[topic], list[#list + 1] =
+          true, { topic = topic, subscription = subscription, consumer = consumer }
+      end
     end
   end
-  return ends
+  return list
+end
+
+---A `from` policy may start anywhere, so like "last" it may skip all that is there now. But where the
+---group has an offset, `from` is not asked, and all from that offset on is owed.
+---@private
+---@param reader mqrt.testing.Reader
+---@param topic string
+---@param from any
+---@return mqrt.testing.History
+function Ledger:history(reader, topic, from)
+  local timed = type(from) == "table"
+  local history = { ends = {}, before_ms = timed and from.time * 1000 or 0 }
+  for _, queue in ipairs(from ~= "first" and self.sim:queues(topic) or {}) do
+    local _, max = self.sim:range(queue)
+    local stored = reader.shares and self.sim:offset(reader.group, queue)
+    local offset = stored and (stored <= max and stored or 0) or not timed and max
+    if offset then
+      local last = { queue = queue, offset = offset }
+      history.ends[#history.ends + 1], history.ends[names.queue(queue)] = last, last
+    end
+  end
+  return history
+end
+
+---Notes the history of each topic that a reader subscribes to for the first time.
+function Ledger:note_subscriptions()
+  for _, reader in ipairs(self.readers) do
+    for _, interest in ipairs(interests(reader)) do
+      local topic = interest.topic
+      reader.history[topic] = reader.history[topic] or self:history(reader, topic, interest.consumer.from)
+    end
+  end
+end
+
+---Call it when queues have become shorter. The messages that reuse their offsets are not history.
+function Ledger:forget_removed()
+  for _, reader in ipairs(self.readers) do
+    for _, history in pairs(reader.history) do
+      for _, last in ipairs(history.ends) do
+        local _, max = self.sim:range(last.queue)
+        last.offset = math.min(last.offset, max or 0)
+      end
+    end
+  end
 end
 
 ---Starts accounts for a member that has loaded its script.
@@ -65,20 +131,14 @@ function Ledger:enrol(member)
     local name = shares and group or consumer.mode == "broadcasting" and group .. " " .. member.id or {}
     local reader = self.by_name[name]
     if not reader then
-      reader = {
-        group = group,
-        shares = shares,
-        member = member,
-        index = index,
-        history = consumer.from == "first" and {} or self:ends(),
-        verdicts = {},
-        finishes = {},
-      }
+      reader = { group = group, shares = shares, seats = {}, history = {}, verdicts = {}, finishes = {} }
       self.by_name[name], self.readers[#self.readers + 1], first = reader, reader, true
     end
-    reader.member, reader.index, own[index] = member, index, reader
+    table.insert(reader.seats, 1, { member = member, index = index })
+    own[index] = reader
   end
   self.by_member[member] = own
+  self:note_subscriptions()
   return first
 end
 
@@ -120,8 +180,9 @@ end
 ---@param reader mqrt.testing.Reader
 ---@return table<string, integer>
 local function own_offsets(reader)
-  local offsets, status = {}, reader.member:status()
-  for _, queue in ipairs(status and status.groups[reader.index].queues or {}) do
+  local seat = reader.seats[1]
+  local offsets, status = {}, seat.member:status()
+  for _, queue in ipairs(status and status.groups[seat.index].queues or {}) do
     offsets[names.queue(queue)] = queue.offset
   end
   return offsets
@@ -131,8 +192,9 @@ end
 ---@private
 ---@param reader mqrt.testing.Reader
 ---@param topic string
+---@param may_pop boolean
 ---@return fun(message: mqrt.Message): boolean
-function Ledger:prospects(reader, topic)
+function Ledger:prospects(reader, topic, may_pop)
   if not reader.shares then
     local offsets = own_offsets(reader)
     return function(message)
@@ -141,12 +203,22 @@ function Ledger:prospects(reader, topic)
   end
   -- A retry that is waiting, or a popped message, shows only in the group's backlog.
   local has_backlog = self.sim:backlog(reader.group, topic) > 0
-  local may_pop = consumer_of(reader).allocate == "broker"
   return function(message)
     local verdict = reader.verdicts[message.id]
-    return message.offset >= (self.sim:offset(reader.group, message.queue) or 0)
-      or has_backlog and (verdict == "retry" or may_pop)
+    local stored, _, max = self.sim:offset(reader.group, message.queue) or 0, self.sim:range(message.queue)
+    return message.offset >= stored or stored > max or has_backlog and (verdict == "retry" or may_pop)
   end
+end
+
+---@param history mqrt.testing.History?
+---@param message mqrt.Message
+---@return boolean
+local function is_history(history, message)
+  local last = history and history.ends[names.queue(message.queue)]
+  if last then
+    return message.offset < last.offset
+  end
+  return history ~= nil and message.stored_ms < history.before_ms
 end
 
 ---Whether the reader is owed a message. An SQL filter is the broker's to judge, so under one it is
@@ -159,7 +231,7 @@ local function is_owed(reader, subscription, message)
   return reader.verdicts[message.id] ~= nil
     or not subscription.sql
       and wire.tags_match(subscription.expression, message.tag)
-      and message.offset >= (reader.history[names.queue(message.queue)] or 0)
+      and not is_history(reader.history[message.queue.topic], message)
 end
 
 ---@private
@@ -187,11 +259,9 @@ function Ledger:audit(group)
   local lost, pending = {}, {}
   for _, reader in ipairs(self.readers) do
     local given_up = self:given_up(reader)
-    for _, subscription in
-      ipairs((group or reader.group) == reader.group and consumer_of(reader).subscriptions or {})
-    do
-      local topic = wire_name(reader.member, subscription.topic)
-      local can_come = self:prospects(reader, topic)
+    for _, interest in ipairs((group or reader.group) == reader.group and interests(reader) or {}) do
+      local topic, subscription = interest.topic, interest.subscription
+      local can_come = self:prospects(reader, topic, interest.consumer.allocate == "broker")
       for _, message in ipairs(self:messages(topic)) do
         local id = message.id
         if not reader.finishes[id] and not given_up[id] and is_owed(reader, subscription, message) then
@@ -212,8 +282,9 @@ function Ledger:has_backlog(reader, topic)
     return self.sim:backlog(reader.group, topic) > 0
   end
   local offsets = own_offsets(reader)
-  for _, queue in ipairs(reader.member:is_running() and self.sim:queues(topic) or {}) do
-    if (offsets[names.queue(queue)] or 0) < select(2, self.sim:range(queue)) then
+  for _, queue in ipairs(reader.seats[1].member:is_running() and self.sim:queues(topic) or {}) do
+    local offset, _, max = offsets[names.queue(queue)] or 0, self.sim:range(queue)
+    if offset ~= max and max > 0 then
       return true
     end
   end
@@ -224,8 +295,8 @@ end
 ---@return boolean
 function Ledger:is_drained()
   for _, reader in ipairs(self.readers) do
-    for _, subscription in ipairs(consumer_of(reader).subscriptions) do
-      if self:has_backlog(reader, wire_name(reader.member, subscription.topic)) then
+    for _, interest in ipairs(interests(reader)) do
+      if self:has_backlog(reader, interest.topic) then
         return false
       end
     end

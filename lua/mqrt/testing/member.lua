@@ -89,6 +89,7 @@ function Member:control(method, params, wait)
   end
   self._supervisor:request(method, params or {}, function(result, err)
     answer = { result = result, err = err }
+    cluster._ledger:note_subscriptions() -- A reload may have added a topic.
   end)
   if wait == false or self._frozen or cluster._sim:is_running() then
     return true

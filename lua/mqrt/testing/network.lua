@@ -44,7 +44,7 @@ end
 ---@param name string
 ---@return mqrt.testing.Server
 function Network:add_broker(name)
-  local broker = servers.new(self, misuse.value("the broker's name", expect.text, name))
+  local broker = servers.new(self, misuse.value("the broker's name", expect.text, name), "master")
   misuse.call(self._sim.add_broker, self._sim, broker.address, broker.name)
   table.insert(self.brokers, broker)
   return broker

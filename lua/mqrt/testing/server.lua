@@ -10,27 +10,73 @@ local REQUEST_SECONDS = 60
 ---@field name string
 ---@field address string
 ---@field alive boolean
+---@field _role "name server"|"master"|"replica"
 ---@field _cluster mqrt.testing.Cluster
 local Server = {}
 
----Kills it. A broker leaves the route, and forgets its members and locks but not its messages.
----@param options? { lose_commits: boolean? } Also forget up to the last 5 s of commits.
+---@class mqrt.testing.Losses
+---@field lose? integer A master also loses so many of its newest messages, whatever their topics.
+---@field lose_commits? boolean A broker also loses up to the last 5 s of commits.
+
+local read_count = expect.integer(0, math.maxinteger)
+local LOSSES = { lose = read_count, lose_commits = expect.boolean }
+
+---@param self mqrt.testing.Server
+---@param role string
+---@param action string
+local function check_role(self, role, action)
+  if self._role ~= role then
+    misuse.raise("only a %s can %s, and %s is a %s", role, action, self.name, self._role)
+  end
+end
+
+---Kills it. A broker leaves the route, and forgets its members and locks.
+---@param options? mqrt.testing.Losses
 function Server:kill(options)
-  self._cluster._sim:kill(
-    self.address,
-    misuse.options(options, { lose_commits = expect.boolean }).lose_commits
-  )
+  options = misuse.options(options, LOSSES)
+  local cluster = self._cluster
+  if options.lose then
+    check_role(self, "master", "lose messages")
+  end
+  cluster._sim:kill(self.address, options.lose_commits)
   self.alive = false
+  if options.lose then
+    cluster._sim:lose_messages(self.name, options.lose)
+    cluster._ledger:forget_removed()
+  end
 end
 
 ---Starts it again, killing it first if it is alive.
----@param options? { move: boolean?, lose_commits: boolean? } `move` gives it another address.
+---@param options? { move: boolean?, lose: integer?, lose_commits: boolean? } `move` gives it another address.
 function Server:restart(options)
-  options = misuse.options(options, { move = expect.boolean, lose_commits = expect.boolean })
-  self:kill { lose_commits = options.lose_commits }
+  options =
+    misuse.options(options, { move = expect.boolean, lose = read_count, lose_commits = expect.boolean })
+  self:kill { lose = options.lose, lose_commits = options.lose_commits }
   local moved = options.move and self._cluster:_lease_address(self) or nil
   self._cluster._sim:restart(self.address, moved)
   self.address, self.alive = moved or self.address, true
+end
+
+---Another master takes over at a new address, as under a controller. It has no members or locks, and
+---unless `lose_commits` is false, its offsets are up to 5 s old.
+---@param options? mqrt.testing.Losses
+function Server:fail_over(options)
+  options = misuse.options(options, LOSSES)
+  check_role(self, "master", "fail over")
+  self:restart { move = true, lose = options.lose, lose_commits = options.lose_commits ~= false }
+end
+
+---A replica stops copying its master's messages and offsets.
+---@param count? integer It also lacks so many of the messages that the master has now.
+function Server:lag(count)
+  check_role(self, "replica", "lag")
+  self._cluster._sim:lag(self.address, misuse.value("lag", read_count, count or 0))
+end
+
+---Ends a replica's lag.
+function Server:catch_up()
+  check_role(self, "replica", "catch up")
+  self._cluster._sim:lag(self.address, nil)
 end
 
 ---Makes its present address silent to every member.
@@ -81,9 +127,10 @@ local server = {}
 
 ---@param cluster mqrt.testing.Cluster
 ---@param name string
+---@param role "name server"|"master"|"replica"
 ---@return mqrt.testing.Server
-function server.new(cluster, name)
-  local self = setmetatable({ name = name, alive = true, _cluster = cluster }, class)
+function server.new(cluster, name, role)
+  local self = setmetatable({ name = name, alive = true, _role = role, _cluster = cluster }, class)
   self.address = cluster:_lease_address(self)
   return self
 end

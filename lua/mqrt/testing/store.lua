@@ -57,6 +57,92 @@ function Store:topic(topic, queues, broker)
   end
 end
 
+---@param self mqrt.testing.Cluster
+---@param broker? mqrt.testing.Server|string
+---@return mqrt.testing.Server[] masters That one, or all.
+local function masters(self, broker)
+  local server = broker and self:server(broker)
+  if server and server._role ~= "master" then
+    misuse.raise("expected a master, and %s is a %s", server.name, server._role)
+  end
+  return server and { server } or self.brokers
+end
+
+---Deletes a topic and its messages, on one broker or on each. Made again, its queues start at offset 0.
+---5.x deletes the groups' offsets too, and 4.x keeps them.
+---@param topic string
+---@param broker? mqrt.testing.Server|string
+function Store:delete_topic(topic, broker)
+  for _, master in ipairs(masters(self, broker)) do
+    self._sim:delete_topic(master.name, self:_topic(topic))
+  end
+  self._ledger:forget_removed()
+end
+
+---Sets a topic's permission, on one broker or on each.
+---@param topic string
+---@param perm integer The sum of 4 for reading and 2 for writing.
+---@param broker? mqrt.testing.Server|string
+function Store:set_perm(topic, perm, broker)
+  perm = misuse.value("perm", expect.integer(0, 7), perm)
+  for _, master in ipairs(masters(self, broker)) do
+    self._sim:set_perm(master.name, self:_topic(topic), perm)
+  end
+end
+
+---@class mqrt.testing.GroupSettings
+---@field retry_queues? integer retryQueueNums
+---@field max_retries? integer retryMaxTimes
+---@field consume? boolean consumeEnable
+---@field broadcast? boolean consumeBroadcastEnable
+---@field notify? boolean notifyConsumerIdsChangedEnable
+
+local GROUP = {
+  retry_queues = expect.integer(0, 16384),
+  max_retries = expect.integer(-1, 0x7FFFFFFF),
+  consume = expect.boolean,
+  broadcast = expect.boolean,
+  notify = expect.boolean,
+}
+
+---Creates a group, or changes some of its settings, on one broker or on each.
+---@param group string
+---@param settings? mqrt.testing.GroupSettings
+---@param broker? mqrt.testing.Server|string
+function Store:group(group, settings, broker)
+  group, settings = misuse.value("group", expect.text, group), misuse.options(settings, GROUP)
+  for _, master in ipairs(masters(self, broker)) do
+    if not self._sim:set_group(master.name, group, settings) then
+      misuse.raise("group %s: a group's name is 1 to 255 letters, digits and _-%%|", suggest.show(group))
+    end
+  end
+end
+
+---Deletes a group's settings and offsets, on one broker or on each.
+---@param group string
+---@param broker? mqrt.testing.Server|string
+function Store:delete_group(group, broker)
+  for _, master in ipairs(masters(self, broker)) do
+    self._sim:delete_group(master.name, misuse.value("group", expect.text, group))
+  end
+end
+
+---Forbids a group to read a topic, or allows it again, on one broker or on each.
+---@param group string
+---@param topic string
+---@param readable boolean
+---@param broker? mqrt.testing.Server|string
+function Store:set_readable(group, topic, readable, broker)
+  group, readable =
+    misuse.value("group", expect.text, group), misuse.value("readable", expect.boolean, readable)
+  if self._version == 4 then
+    misuse.raise "RocketMQ 4 cannot forbid a group to read one topic"
+  end
+  for _, master in ipairs(masters(self, broker)) do
+    self._sim:set_readable(master.name, group, self:_topic(topic), readable)
+  end
+end
+
 ---@param topic string
 ---@return mqrt.Queue[] queues In Java's order.
 function Store:queues(topic)

@@ -123,6 +123,14 @@ function Sim:kill(address, lose_commits) end
 ---@param new_address? string
 function Sim:restart(address, new_address) end
 
+---@param broker string The name of a dead master.
+---@param count integer Of the last records of its log.
+function Sim:lose_messages(broker, count) end
+
+---@param address string Of a replica.
+---@param count? integer How many records it lacks now. With nil, it catches up.
+function Sim:lag(address, count) end
+
 ---@param address string
 ---@param group string
 ---@return string[] ids
@@ -133,6 +141,15 @@ function Sim:members(address, group) end
 ---@param broker? string By default every one.
 ---@return string? err
 function Sim:set_topic(topic, queues, broker) end
+
+---@param broker string
+---@param topic string
+function Sim:delete_topic(broker, topic) end
+
+---@param broker string
+---@param topic string
+---@param perm integer
+function Sim:set_perm(broker, topic, perm) end
 
 ---@return string[]
 function Sim:topics() end
@@ -160,6 +177,22 @@ function Sim:range(queue) end
 ---@param queue mqrt.Queue
 ---@param min integer
 function Sim:trim(queue, min) end
+
+---@param broker string
+---@param group string
+---@param settings mqrt.testing.GroupSettings
+---@return boolean ok False if the name is illegal.
+function Sim:set_group(broker, group, settings) end
+
+---@param broker string
+---@param group string
+function Sim:delete_group(broker, group) end
+
+---@param broker string
+---@param group string
+---@param topic string
+---@param readable boolean
+function Sim:set_readable(broker, group, topic, readable) end
 
 ---@param group string
 ---@param queue mqrt.Queue
