@@ -297,6 +297,7 @@ end
 function consumer.resolve(c, now)
   local resolved = read(consumer.is(c) and c or consumer.new(c), now)
   resolved.subscriptions, resolved.subscribe = resolved.subscribe, nil
+  local retries_in_place = resolved.orderly or resolved.mode == "broadcasting"
   for name, default in pairs {
     mode = "clustering",
     allocate = resolved.allocate or require("mqrt.allocation").default(),
@@ -305,7 +306,7 @@ function consumer.resolve(c, now)
     workers = 1,
     batch_size = resolved.handler and 1 or 32,
     batch_wait = 0,
-    max_retries = resolved.mode == "peek" and 0 or resolved.orderly and UNLIMITED or 16,
+    max_retries = resolved.mode == "peek" and 0 or retries_in_place and UNLIMITED or 16,
     timeout = 60,
     rebalance_interval = 20,
     handoff_timeout = 15,

@@ -2,6 +2,7 @@
 
 #include "core/group.h"
 #include "core/process_queue.h"
+#include "core/retry.h"
 
 enum { KEY_BUCKETS = 256, CACHE_LINE_BYTES = 64, PREFETCH_BYTES = 640 };
 
@@ -86,6 +87,27 @@ void mqrt_lane_set_key(mqrt_lane *lane, mqrt_slot *slot, uint64_t hash)
     slot->key->last = slot;
 }
 
+/* The barrier may start once no message that has a key is ahead of it. */
+static void review_barrier(mqrt_lane *lane)
+{
+    if (!lane->barrier || lane->barrier->state != MQRT_SLOT_BLOCKED)
+        return;
+    MQRT_LIST_EACH (slot, pq_of(lane)->window.slots, mqrt_slot, in_window) {
+        if (slot == lane->barrier)
+            break;
+        if (slot->key)
+            return;
+    }
+    mqrt_lane_requeue(lane, lane->barrier);
+}
+
+void mqrt_lane_set_barrier(mqrt_lane *lane, mqrt_slot *slot)
+{
+    lane->barrier = slot;
+    mqrt_slot_set_state(slot, MQRT_SLOT_BLOCKED);
+    review_barrier(lane);
+}
+
 uint64_t mqrt_default_key(const mqrt_record *record)
 {
     mqrt_str key = mqrt_properties_get(record->properties, "__SHARDINGKEY");
@@ -98,9 +120,11 @@ uint64_t mqrt_default_key(const mqrt_record *record)
 void mqrt_lane_admit(mqrt_lane *lane, mqrt_slot *slot, const mqrt_record *record)
 {
     const mqrt_group *group = pq_of(lane)->group;
-    if (group->order != MQRT_BY_KEY)
+    if (mqrt_retry_is_unclaimed(pq_of(lane), record))
+        mqrt_retry_pass_on(slot, record);
+    else if (group->order != MQRT_BY_KEY)
         mqrt_lane_requeue(lane, slot);
-    else if (group->tuning.has_key || lane->unkeyed.count || lane->keying)
+    else if (group->tuning.has_key || lane->unkeyed.count || lane->keying || lane->barrier)
         mqrt_list_append(&lane->unkeyed, &slot->in_lane);
     else
         mqrt_lane_set_key(lane, slot, mqrt_default_key(record));
@@ -136,7 +160,10 @@ void mqrt_lane_finish(mqrt_lane *lane, mqrt_slot *slot)
     lane->reach = MQRT_MAX(lane->reach, slot->place);
     if (slot->key)
         pass_key_on(lane, slot);
+    if (slot == lane->barrier)
+        lane->barrier = NULL;
     mqrt_window_remove(slot);
+    review_barrier(lane);
 }
 
 /* ---- What may start ---- */
@@ -192,7 +219,9 @@ void mqrt_lane_prefetch(const mqrt_lane *lane)
 
 bool mqrt_lane_wants_keys(const mqrt_lane *lane)
 {
-    return lane->unkeyed.count && !lane->keying && pq_of(lane)->state == MQRT_PQ_RUNNING;
+    const mqrt_slot *first = first_of(&lane->unkeyed);
+    return first && !lane->keying && !lane->barrier &&
+           (pq_of(lane)->state == MQRT_PQ_RUNNING || first->place < limit(lane));
 }
 
 static bool would_break_order(const mqrt_lane *lane)

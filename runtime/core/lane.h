@@ -29,9 +29,11 @@ typedef struct mqrt_lane {
     mqrt_list unkeyed; /* By offset. */
     mqrt_list holds;
     mqrt_key **keys;
-    size_t stalled; /* Messages behind stalled keys. */
-    size_t jobs;    /* Of this generation, and in time. */
-    bool keying;    /* One of them computes keys. */
+    mqrt_slot *barrier; /* See mqrt_lane_set_barrier. */
+    size_t slow_keys; /* How many unkeyed messages get a job each, after a job of keys timed out. */
+    size_t stalled;   /* Messages behind stalled keys. */
+    size_t jobs;      /* Of this generation, and in time. */
+    bool keying;      /* One of them computes keys. */
     bool paused;
     int64_t paused_ms;   /* When it, or its group, last was. */
     int64_t finished_ms; /* When a message last was. */
@@ -52,6 +54,10 @@ void mqrt_lane_deinit(mqrt_lane *lane);
 /* Takes in a slot that is new in the window. `record` is its own. */
 void mqrt_lane_admit(mqrt_lane *lane, mqrt_slot *slot, const mqrt_record *record);
 void mqrt_lane_set_key(mqrt_lane *lane, mqrt_slot *slot, uint64_t hash);
+
+/* The script could not give the slot's key, so it may have any. It runs alone: after every earlier
+ * message of the queue, and before every later one, which stays unkeyed until then. */
+void mqrt_lane_set_barrier(mqrt_lane *lane, mqrt_slot *slot);
 
 /* The hash of the sharding key, or else of the first key. */
 uint64_t mqrt_default_key(const mqrt_record *record);

@@ -30,7 +30,7 @@ mqrt_frame mqrt_send_request(const mqrt_envelope *envelope)
     mqrt_frame_set(&request, "a", envelope->producer);
     mqrt_frame_set(&request, "b", envelope->queue.topic);
     mqrt_frame_set(&request, "c", MQRT_TEMPLATE_TOPIC);
-    mqrt_frame_set_int(&request, "d", NEW_TOPIC_QUEUES);
+    mqrt_frame_set_int(&request, "d", envelope->new_topic_queues);
     mqrt_frame_set_int(&request, "e", envelope->queue.id);
     mqrt_frame_set_int(&request, "f", envelope->sys_flag);
     mqrt_frame_set_int(&request, "g", envelope->born_ms);
@@ -211,6 +211,7 @@ static void post(mqrt_sending *sending)
     mqrt_frame request = mqrt_send_request(&(mqrt_envelope){
         .producer = "mqrt",
         .queue = {sending->topic->topic, sending->broker->name, sending->queue_id},
+        .new_topic_queues = NEW_TOPIC_QUEUES,
         .sys_flag = sending->sys_flag,
         .born_ms = sending->born_ms,
         .properties = mqrt_buf_str(&sending->properties),

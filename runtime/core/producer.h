@@ -41,6 +41,7 @@ void mqrt_sending_deinit(mqrt_sending *sending);
 typedef struct mqrt_envelope {
     const char *producer; /* ACL takes it for the consumer group of a send to a retry topic. */
     mqrt_queue queue;
+    int32_t new_topic_queues; /* If the send creates the topic. */
     int32_t sys_flag, user_flag;
     int64_t born_ms;
     mqrt_str properties, body;

@@ -1,28 +1,32 @@
 #include "core/retry.h"
 
+#include "core/copy.h"
 #include "core/group.h"
 #include "core/pop.h"
 #include "core/process_queue.h"
-#include "core/producer.h"
-#include "core/route.h"
-#include "core/seat.h"
 #include "wire/delay.h"
 
 enum {
     IN_PLACE_DELAY_MS = 1000,
-    REFUSED_DELAY_MS = 5000, /* Before a message that the broker would not take runs again here. */
-    RETURN_TIMEOUT_MS = 5000,
-    DEAD_LEVEL = -1,
+    BROADCAST_DELAY_MAX_MS = 30000,
+    /* Between attempts to store a copy that was refused. */
+    REFUSED_PAUSE_MIN_MS = 100,
+    REFUSED_PAUSE_MAX_MS = 5000,
+    /* For a retry that this member does not subscribe to. */
+    UNCLAIMED_PAUSE_MS = 1000,
+    UNCLAIMED_DELAY_MIN_MS = 5000,
+    UNCLAIMED_DELAY_MAX_MS = 5 * 60 * 1000,
+    UNCLAIMED_HOURS = 3,
     MAX_DELAY_MS = INT32_MAX,
     KEPT_ERROR_BYTES = 2000,
 };
 
 typedef struct mqrt_setback {
     mqrt_slot *slot;
-    int level; /* Of delay, for the broker; or DEAD_LEVEL. */
-    mqrt_rpc rpc;
+    mqrt_copy copy;
     mqrt_timer timer;
-    int64_t backoff_ms;
+    int64_t pause_ms;           /* After the latest refusal. */
+    int64_t unclaimed_epoch_ms; /* Since when it has waited for a subscriber, or 0. */
 } mqrt_setback;
 
 static mqrt_pq *pq_of(const mqrt_slot *slot)
@@ -43,7 +47,7 @@ static mqrt_setback *meet_setback(mqrt_slot *slot, mqrt_slot_state state)
 
 void mqrt_setback_free(mqrt_slot *slot)
 {
-    mqrt_rpc_cancel(&slot->setback->rpc);
+    mqrt_copy_deinit(&slot->setback->copy);
     mqrt_cancel(pq_of(slot)->group->core, &slot->setback->timer);
     free(slot->setback);
     slot->setback = NULL;
@@ -58,6 +62,18 @@ static void be_done(mqrt_slot *slot)
 }
 
 /* ---- Running it again here ---- */
+
+static void count_retry(mqrt_slot *slot)
+{
+    slot->retries += slot->retries < INT32_MAX - MQRT_DELAY_LEVELS;
+}
+
+static int64_t in_place_delay_ms(const mqrt_slot *slot)
+{
+    if (pq_of(slot)->group->mode != MQRT_BROADCASTING)
+        return IN_PLACE_DELAY_MS;
+    return MQRT_MIN(IN_PLACE_DELAY_MS << MQRT_MIN(slot->retries, 8), BROADCAST_DELAY_MAX_MS);
+}
 
 static void on_rested(mqrt_timer *timer)
 {
@@ -77,131 +93,59 @@ static void rest_with_queue(mqrt_slot *slot, int64_t delay_ms, bool to_retry)
     mqrt_lane_wait(&pq_of(slot)->lane, delay_ms, to_retry);
 }
 
-/* ---- Giving it back to the broker ---- */
+/* ---- Having the broker store a copy ---- */
 
-static void send_back(mqrt_timer *timer);
+static void on_copied(mqrt_copy *copy, const char *refusal);
+static void on_unclaimed(mqrt_timer *timer);
 
-static void on_accepted(mqrt_slot *slot)
+static void store_copy(mqrt_slot *slot, mqrt_copy_options options)
 {
-    mqrt_pq *pq = pq_of(slot);
-    be_done(slot);
-    mqrt_pq_step(pq);
+    mqrt_copy_start(&meet_setback(slot, MQRT_SLOT_RETURNING)->copy, slot, options, on_copied);
 }
 
-static void on_resent(mqrt_rpc *rpc, mqrt_reply *reply)
-{
-    mqrt_setback *setback = MQRT_OWNER(rpc, mqrt_setback, rpc);
-    mqrt_slot *slot = setback->slot;
-    mqrt_pq *pq = pq_of(slot);
-    if (mqrt_reply_is_stored(reply)) {
-        on_accepted(slot);
-        return;
-    }
-    mqrt_complain(pq->group->core, MQRT_ERROR,
-                  "%s: %s will not take failed messages back, so they stay here, uncommitted: %s",
-                  pq->group->name, pq->name.broker, mqrt_reply_explain(reply));
-    if (setback->level == DEAD_LEVEL) {
-        mqrt_after(pq->group->core, &setback->timer, mqrt_backoff(&setback->backoff_ms), send_back);
-        return;
-    }
-    slot->retries++;
-    rest_alone(slot, MQRT_SLOT_RETRYING, REFUSED_DELAY_MS);
-    mqrt_pq_step(pq);
-}
-
-static void copy_properties(mqrt_buf *out, const mqrt_record *record, const mqrt_setback *setback)
-{
-    static const char *const dropped[] = {"DELAY",          "TRAN_MSG",        "POP_CK",
-                                          "TIMER_DELAY_MS", "TIMER_DELAY_SEC", "TIMER_DELIVER_MS"};
-    mqrt_str rest = record->properties, name, value;
-    while (mqrt_properties_next(&rest, &name, &value)) {
-        bool keep = true;
-        for (size_t i = 0; i < MQRT_COUNT(dropped); i++)
-            keep = keep && !mqrt_str_is(name, dropped[i]);
-        if (keep) {
-            char *text = mqrt_str_dup(name);
-            mqrt_properties_add(out, text, value);
-            free(text);
-        }
-    }
-
-    mqrt_buf text = {0};
-    if (!mqrt_properties_get(record->properties, "RETRY_TOPIC").at)
-        mqrt_properties_add(out, "RETRY_TOPIC", mqrt_str_of(mqrt_slot_queue(setback->slot)->topic));
-    if (!mqrt_properties_get(record->properties, "ORIGIN_MESSAGE_ID").at) {
-        mqrt_record_id(&text, record);
-        mqrt_properties_add(out, "ORIGIN_MESSAGE_ID", mqrt_buf_str(&text));
-    }
-    if (setback->level != DEAD_LEVEL) {
-        text.size = 0;
-        mqrt_buf_add_decimal(&text, setback->level);
-        mqrt_properties_add(out, "DELAY", mqrt_buf_str(&text));
-    }
-    mqrt_buf_deinit(&text);
-}
-
-/* Sends a copy to the retry topic. That works where a send-back cannot, as when the broker has
- * deleted the original. A count past the maximum makes it a dead letter. */
-static void resend(mqrt_setback *setback)
-{
-    mqrt_slot *slot = setback->slot;
-    const mqrt_pq *pq = pq_of(slot);
-    mqrt_record record = mqrt_slot_record(slot);
-    mqrt_buf properties = {0};
-    copy_properties(&properties, &record, setback);
-
-    mqrt_frame request = mqrt_send_request(&(mqrt_envelope){
-        .producer = pq->group->name,
-        .queue = {pq->group->retry_topic, pq->name.broker, 0},
-        .sys_flag = record.sys_flag & (MQRT_RECORD_COMPRESSED | MQRT_RECORD_CODEC),
-        .user_flag = record.user_flag,
-        .born_ms = record.born_ms,
-        .properties = mqrt_buf_str(&properties),
-        .body = record.body,
-    });
-    mqrt_frame_set_int(&request, "j", slot->retries + 1);
-    mqrt_frame_set_int(&request, "l", setback->level == DEAD_LEVEL ? 0 : INT32_MAX);
-    mqrt_rpc_send(&setback->rpc, pq->seat->broker->peer, &request, RETURN_TIMEOUT_MS, on_resent);
-    mqrt_buf_deinit(&properties);
-}
-
-static void on_sent_back(mqrt_rpc *rpc, mqrt_reply *reply)
-{
-    mqrt_setback *setback = MQRT_OWNER(rpc, mqrt_setback, rpc);
-    if (reply->code == MQRT_SUCCESS)
-        on_accepted(setback->slot);
-    else if (reply->code == MQRT_NO_REPLY)
-        mqrt_after(reply->peer->core, &setback->timer, mqrt_backoff(&setback->backoff_ms),
-                   send_back);
-    else
-        resend(setback);
-}
-
-static void send_back(mqrt_timer *timer)
+static void on_copy_due(mqrt_timer *timer)
 {
     mqrt_setback *setback = MQRT_OWNER(timer, mqrt_setback, timer);
-    const mqrt_pq *pq = pq_of(setback->slot);
-    mqrt_frame request = {.code = MQRT_REQ_SEND_BACK};
-    mqrt_frame_set(&request, "group", pq->group->name);
-    mqrt_frame_set_int(&request, "offset", mqrt_slot_record(setback->slot).log_offset);
-    mqrt_frame_set_int(&request, "delayLevel", setback->level);
-    mqrt_frame_set(&request, "originTopic", pq->name.topic);
-    mqrt_frame_set(&request, "unitMode", "false");
-    /* We do the counting, and the broker must not come to a different end. */
-    mqrt_frame_set_int(&request, "maxReconsumeTimes", INT32_MAX);
-    mqrt_rpc_send(&setback->rpc, pq->seat->broker->peer, &request, RETURN_TIMEOUT_MS, on_sent_back);
+    store_copy(setback->slot, setback->copy.options);
 }
 
-static void give_back(mqrt_slot *slot, int level)
+/* The copy is tried again. A retry that becomes due meanwhile runs here instead. */
+static void handle_refusal(mqrt_setback *setback)
 {
-    mqrt_setback *setback = meet_setback(slot, MQRT_SLOT_RETURNING);
-    setback->level = level;
-    /* Sent back, what was popped a second time would take the broker's own topic for its original.
-     */
-    if (slot->receipt && slot->receipt->ticket.retry_marker)
-        resend(setback);
-    else
-        send_back(&setback->timer);
+    mqrt_slot *slot = setback->slot;
+    mqrt_core *core = pq_of(slot)->group->core;
+    int64_t left_ms = setback->copy.options.due_ms - core->now_ms;
+    setback->pause_ms =
+        MQRT_CLAMP(setback->pause_ms * 2, REFUSED_PAUSE_MIN_MS, REFUSED_PAUSE_MAX_MS);
+    if (setback->copy.options.is_dead) {
+        mqrt_after(core, &setback->timer, setback->pause_ms, on_copy_due);
+    } else if (setback->unclaimed_epoch_ms) {
+        mqrt_slot_set_state(slot, MQRT_SLOT_WAITING);
+        mqrt_after(core, &setback->timer, setback->pause_ms, on_unclaimed);
+    } else if (setback->pause_ms < left_ms) {
+        mqrt_slot_set_state(slot, MQRT_SLOT_RETRYING);
+        mqrt_after(core, &setback->timer, setback->pause_ms, on_copy_due);
+    } else {
+        mqrt_copy_deinit(&setback->copy);
+        count_retry(slot);
+        rest_alone(slot, MQRT_SLOT_RETRYING, MQRT_MAX(left_ms, 1));
+    }
+}
+
+static void on_copied(mqrt_copy *copy, const char *refusal)
+{
+    mqrt_setback *setback = MQRT_OWNER(copy, mqrt_setback, copy);
+    mqrt_pq *pq = pq_of(setback->slot);
+    if (refusal) {
+        mqrt_complain(
+            pq->group->core, MQRT_ERROR,
+            "%s: %s will not take failed messages back, so they stay here, uncommitted: %s",
+            pq->group->name, pq->name.broker, refusal);
+        handle_refusal(setback);
+    } else {
+        be_done(setback->slot);
+    }
+    mqrt_pq_step(pq);
 }
 
 /* ---- Verdicts ---- */
@@ -230,17 +174,26 @@ static void bury(mqrt_slot *slot, const char *detail)
     group->inbox.tally.dead++;
     if (mqrt_group_is_clustered(group)) {
         report(slot, MQRT_ERROR, "goes to the dead-letter topic", detail);
-        give_back(slot, DEAD_LEVEL);
+        if (slot->setback)
+            mqrt_setback_free(slot);
+        store_copy(slot, (mqrt_copy_options){.is_dead = true, .retries = slot->retries + 1});
     } else {
         report(slot, MQRT_ERROR, "is given up on", detail);
         be_done(slot);
     }
 }
 
+bool mqrt_retry_is_final(const mqrt_slot *slot, mqrt_verdict verdict)
+{
+    int64_t max = pq_of(slot)->group->tuning.max_retries;
+    return verdict == MQRT_DONE || verdict == MQRT_DEAD ||
+           (verdict == MQRT_RETRY && max >= 0 && slot->retries >= max);
+}
+
 static void retry(mqrt_slot *slot, int64_t delay_ms, const char *detail)
 {
     mqrt_group *group = pq_of(slot)->group;
-    if (group->tuning.max_retries >= 0 && slot->retries >= group->tuning.max_retries) {
+    if (mqrt_retry_is_final(slot, MQRT_RETRY)) {
         bury(slot, detail);
         return;
     }
@@ -248,12 +201,15 @@ static void retry(mqrt_slot *slot, int64_t delay_ms, const char *detail)
     report(slot, MQRT_WARN, "will be retried", detail);
 
     if (mqrt_group_is_clustered(group) && group->order == MQRT_UNORDERED && !group->tuning.polled) {
-        int scheduled = MQRT_MIN(MQRT_FIRST_RETRY_LEVEL + slot->retries, MQRT_DELAY_LEVELS);
-        give_back(slot, delay_ms < 0 ? scheduled : mqrt_delay_level(delay_ms));
+        int level =
+            delay_ms < 0 ? MQRT_FIRST_RETRY_LEVEL + slot->retries : mqrt_delay_level(delay_ms);
+        store_copy(slot,
+                   (mqrt_copy_options){.due_ms = group->core->now_ms + mqrt_delay_of_level(level),
+                                       .retries = slot->retries + 1});
         return;
     }
-    slot->retries += slot->retries < INT32_MAX - MQRT_DELAY_LEVELS;
-    delay_ms = delay_ms < 0 ? IN_PLACE_DELAY_MS : MQRT_MAX(delay_ms, 1);
+    delay_ms = delay_ms < 0 ? in_place_delay_ms(slot) : MQRT_MAX(delay_ms, 1);
+    count_retry(slot);
     if (group->order == MQRT_BY_QUEUE)
         rest_with_queue(slot, delay_ms, true);
     else
@@ -299,7 +255,74 @@ void mqrt_retry_judge(mqrt_slot *slot, mqrt_verdict verdict, int64_t delay_ms, c
 
 void mqrt_retry_skip(mqrt_slot *slot)
 {
-    if (slot->setback)
-        mqrt_setback_free(slot);
     bury(slot, "an operator skipped it");
+}
+
+/* ---- Retries that this member does not subscribe to ---- */
+
+/* Java's orderly consumers name the topic without the namespace, which the group's name has too. */
+static bool is_named(const mqrt_feed *feed, mqrt_str name)
+{
+    const char *topic = feed->route->topic, *separator = strchr(topic, '%');
+    if (mqrt_str_is(name, topic))
+        return true;
+    return separator && mqrt_str_is(name, separator + 1) &&
+           strncmp(topic, feed->group->name, (size_t)(separator + 1 - topic)) == 0;
+}
+
+bool mqrt_retry_is_unclaimed(const mqrt_pq *pq, const mqrt_record *record)
+{
+    if (!pq->feed->is_retry || pq->feed->origin)
+        return false;
+    mqrt_str topic = mqrt_retried_topic(record->properties);
+    MQRT_EACH (feed, pq->group->feeds)
+        if (feed->subscribed && is_named(feed, topic) && mqrt_feed_wants(feed, record))
+            return false;
+    return topic.at != NULL;
+}
+
+static void on_unclaimed(mqrt_timer *timer)
+{
+    mqrt_setback *setback = MQRT_OWNER(timer, mqrt_setback, timer);
+    mqrt_slot *slot = setback->slot;
+    mqrt_pq *pq = pq_of(slot);
+    mqrt_core *core = pq->group->core;
+    mqrt_record record = mqrt_slot_record(slot);
+    int64_t waited_ms = core->epoch_ms - setback->unclaimed_epoch_ms;
+
+    if (!mqrt_retry_is_unclaimed(pq, &record)) {
+        /* A reload has subscribed to it. */
+        mqrt_setback_free(slot);
+        mqrt_slot_set_state(slot, MQRT_SLOT_UNKEYED);
+        mqrt_lane_admit(&pq->lane, slot, &record);
+    } else if (waited_ms >= UNCLAIMED_HOURS * INT64_C(3600000)) {
+        char *why = mqrt_format("for %d hours no member that subscribes to it has read the retry "
+                                "queue",
+                                UNCLAIMED_HOURS);
+        bury(slot, why);
+        free(why);
+    } else {
+        mqrt_complain(core, MQRT_WARN,
+                      "%s: this member does not subscribe to some retries of %.*s. They wait for a "
+                      "member that does, and become dead letters after %d hours",
+                      pq->group->name, MQRT_STR_ARGS(mqrt_retried_topic(record.properties)),
+                      UNCLAIMED_HOURS);
+        int64_t delay_ms =
+            MQRT_CLAMP(waited_ms / 8, UNCLAIMED_DELAY_MIN_MS, UNCLAIMED_DELAY_MAX_MS);
+        store_copy(slot, (mqrt_copy_options){.due_ms = core->now_ms + delay_ms,
+                                             .retries = slot->retries,
+                                             .unclaimed_epoch_ms = setback->unclaimed_epoch_ms});
+    }
+    mqrt_pq_step(pq);
+}
+
+void mqrt_retry_pass_on(mqrt_slot *slot, const mqrt_record *record)
+{
+    mqrt_core *core = pq_of(slot)->group->core;
+    mqrt_setback *setback = meet_setback(slot, MQRT_SLOT_RETURNING);
+    int64_t since_ms = core->epoch_ms;
+    mqrt_str_to_int(mqrt_properties_get(record->properties, MQRT_UNCLAIMED_PROPERTY), &since_ms);
+    setback->unclaimed_epoch_ms = MQRT_MAX(MQRT_MIN(since_ms, core->epoch_ms), 1);
+    /* The pause prevents a busy loop on a broker whose delay levels are short. */
+    mqrt_after(core, &setback->timer, UNCLAIMED_PAUSE_MS, on_unclaimed);
 }

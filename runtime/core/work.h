@@ -28,8 +28,9 @@ typedef struct mqrt_delivery {
     /* The answer. It starts as a retry, so that a message nobody judged is not lost. */
     mqrt_verdict verdict;
     int64_t delay_ms;
-    char *detail; /* The error or reason, or NULL. The core logs and frees it. */
-    uint64_t key; /* For MQRT_JOB_KEYS: mqrt_str_hash of the key; of "" for none. */
+    char *detail;    /* The error or reason, or NULL. The core logs and frees it. */
+    uint64_t key;    /* For MQRT_JOB_KEYS: mqrt_str_hash of the key; of "" for none. */
+    bool key_failed; /* The same: the key is not known, and later deliveries need no answer. */
 } mqrt_delivery;
 
 /* One topic of an allocation. */

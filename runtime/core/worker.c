@@ -89,44 +89,53 @@ void mqrt_worker_rollback(mqrt_worker *worker)
 
 /* ---- Drawing conclusions from a job ---- */
 
+/* A late job may still be writing its answers, so none is read. Its messages are asked about again
+ * one by one, which finds the message whose key takes too long. */
 static void take_keys(mqrt_worker *worker, bool in_time)
 {
     mqrt_lane *lane = &worker->pq->lane;
+    mqrt_slot **slots = worker->slots.at;
+    size_t count = worker->slots.count, taken = 0;
     lane->keying = false;
-    for (size_t i = 0; i < worker->slots.count; i++) {
-        uint64_t key = in_time ? worker->deliveries.at[i].key : mqrt_str_hash((mqrt_str){0});
-        mqrt_lane_set_key(lane, worker->slots.at[i], key);
-    }
+    for (; in_time && taken < count && !worker->deliveries.at[taken].key_failed; taken++)
+        mqrt_lane_set_key(lane, slots[taken], worker->deliveries.at[taken].key);
+    if (!in_time && count > 1)
+        lane->slow_keys = count;
+    else if (taken < count)
+        mqrt_lane_set_barrier(lane, slots[taken++]);
+    while (count > taken)
+        mqrt_list_insert(&lane->unkeyed, &slots[--count]->in_lane, lane->unkeyed.first);
 }
 
-static void take_verdicts(mqrt_worker *worker)
+/* With `failure`, every message has failed for that reason. */
+static void take_verdicts(mqrt_worker *worker, const char *failure)
 {
     mqrt_group *group = worker->group;
     bool blocked = false;
     for (size_t i = 0; i < worker->slots.count; i++) {
         mqrt_slot *slot = worker->slots.at[i];
         const mqrt_delivery *delivery = &worker->deliveries.at[i];
+        mqrt_verdict verdict = failure ? MQRT_RETRY : delivery->verdict;
         /* In an ordered queue, what follows a message that comes again must follow it again. */
-        if (blocked && delivery->verdict == MQRT_DONE) {
+        if (blocked && mqrt_retry_is_final(slot, verdict)) {
             mqrt_lane_requeue(&worker->pq->lane, slot);
             continue;
         }
-        if (group->tuning.polled && delivery->verdict == MQRT_DONE)
+        if (group->tuning.polled && verdict == MQRT_DONE)
             hold(worker, slot);
-        mqrt_retry_judge(slot, delivery->verdict, delivery->delay_ms, delivery->detail);
+        mqrt_retry_judge(slot, verdict, failure ? -1 : delivery->delay_ms,
+                         failure ? failure : delivery->detail);
         blocked |= group->order == MQRT_BY_QUEUE && slot->state == MQRT_SLOT_READY;
     }
 }
 
-static void fail_messages(mqrt_worker *worker, const char *why, const mqrt_slot *skipped)
+static void skip_message(mqrt_worker *worker, const mqrt_slot *skipped)
 {
     MQRT_EACH (slot, worker->slots) {
         if (slot == skipped)
             mqrt_retry_skip(slot);
-        else if (skipped)
-            mqrt_lane_requeue(&worker->pq->lane, slot);
         else
-            mqrt_retry_judge(slot, MQRT_RETRY, -1, why);
+            mqrt_lane_requeue(&worker->pq->lane, slot);
     }
 }
 
@@ -148,10 +157,10 @@ static void conclude(mqrt_worker *worker, const char *failure, const mqrt_slot *
         pq->lane.jobs--;
         if (worker->job.kind == MQRT_JOB_KEYS)
             take_keys(worker, !failure);
-        else if (failure)
-            fail_messages(worker, failure, skipped);
+        else if (skipped)
+            skip_message(worker, skipped);
         else
-            take_verdicts(worker);
+            take_verdicts(worker, failure);
     }
 }
 
@@ -270,7 +279,9 @@ static void claim_keys(mqrt_worker *worker, mqrt_lane *lane)
 {
     worker->job.kind = MQRT_JOB_KEYS;
     lane->keying = true;
-    while (lane->unkeyed.first && worker->slots.count < KEYS_PER_JOB) {
+    size_t most = lane->slow_keys ? 1 : KEYS_PER_JOB;
+    lane->slow_keys -= lane->slow_keys > 0;
+    while (lane->unkeyed.first && worker->slots.count < most) {
         mqrt_slot *slot = MQRT_LINKED(mqrt_list_shift(&lane->unkeyed), mqrt_slot, in_lane);
         add_delivery(worker, slot);
         /* This stands if a reload has taken the script's own function away. */

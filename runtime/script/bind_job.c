@@ -274,7 +274,10 @@ static int task_judge(lua_State *L)
 
 static int task_set_key(lua_State *L)
 {
-    check_delivery(L)->key = mqrt_str_hash(mqrt_lua_check_str(L, 2));
+    mqrt_delivery *delivery = check_delivery(L);
+    delivery->key_failed = lua_isnoneornil(L, 2);
+    if (!delivery->key_failed)
+        delivery->key = mqrt_str_hash(mqrt_lua_check_str(L, 2));
     return 0;
 }
 

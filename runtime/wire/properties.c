@@ -37,3 +37,9 @@ void mqrt_properties_add(mqrt_buf *out, const char *name, mqrt_str value)
     mqrt_buf_add(out, value);
     mqrt_buf_add_char(out, AFTER_VALUE);
 }
+
+mqrt_str mqrt_retried_topic(mqrt_str properties)
+{
+    mqrt_str topic = mqrt_properties_get(properties, MQRT_TOPIC_PROPERTY);
+    return topic.at ? topic : mqrt_properties_get(properties, "RETRY_TOPIC");
+}

@@ -10,6 +10,7 @@ enum {
     MQRT_RECORD_TRANSACTION = 0xC,
     MQRT_RECORD_BORN_IPV6 = 0x10,
     MQRT_RECORD_STORE_IPV6 = 0x20,
+    MQRT_RECORD_NEEDS_UNPACKING = 0x40,
     MQRT_RECORD_INNER_BATCH = 0x80,
     MQRT_RECORD_CODEC = 0x700,
 };
@@ -65,9 +66,20 @@ mqrt_str mqrt_host_parse(mqrt_str address, char bytes[MQRT_HOST_MAX_BYTES]);
 
 /* Takes the next property from `rest`; false at the end. Malformed pairs are passed over. */
 bool mqrt_properties_next(mqrt_str *rest, mqrt_str *name, mqrt_str *value);
-/* Absent if there is none. */
+/* Absent if there is none. Of two with one name the first counts: a broker appends the properties
+ * of a batch, with its id, to those of each message. */
 mqrt_str mqrt_properties_get(mqrt_str properties, const char *name);
 /* An empty value is left out. Neither string may hold the separators, bytes 1 and 2. */
 void mqrt_properties_add(mqrt_buf *out, const char *name, mqrt_str value);
+
+/* On a copy for a retry or a dead letter: the producer's address, and the topic that the message
+ * was read from if RETRY_TOPIC already named another. */
+#define MQRT_BORN_HOST_PROPERTY "MQRT_BORN_HOST"
+#define MQRT_TOPIC_PROPERTY "MQRT_TOPIC"
+/* Since when, in epoch ms, a retry has been read only by members that do not subscribe to it. */
+#define MQRT_UNCLAIMED_PROPERTY "MQRT_UNCLAIMED_SINCE"
+
+/* The topic that a message of a retry topic came from. Absent if it does not say. */
+mqrt_str mqrt_retried_topic(mqrt_str properties);
 
 #endif

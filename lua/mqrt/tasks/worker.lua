@@ -71,6 +71,7 @@ function Worker:recover(result)
 end
 
 ---The job's messages. One that cannot be read becomes a dead letter, since no retry would mend it.
+---Broadcasting has no dead-letter topic, so there it fails, and is skipped only as other failures are.
 ---@param count integer
 ---@return mqrt.Message[] messages
 ---@return integer[] indexes Where each is in the job.
@@ -81,7 +82,8 @@ function Worker:read_messages(count)
     if message then
       messages[#messages + 1], indexes[#indexes + 1] = message, index
     else
-      self.task.judge(index, "dead", nil, "its body cannot be read: " .. why)
+      local verdict = self.consumer.mode == "broadcasting" and "retry" or "dead"
+      self.task.judge(index, verdict, nil, "its body cannot be read: " .. why)
     end
   end
   return messages, indexes
@@ -138,21 +140,21 @@ local function key_of(key, message)
   return tostring(math.type(value) and math.tointeger(value) or value or "")
 end
 
----Messages whose key cannot be had share the empty one, and so keep their order among themselves.
+---Stops at the first message whose key fails. The core runs that one alone, and then asks again.
 ---@param count integer
 function Worker:keys(count)
-  local task, failure = self.task, nil
+  local task = self.task
   -- A reload may have taken the function away, and then the core's own keys stand.
   for index = 1, self.consumer.key and count or 0 do
     local message = task.message(index)
     if message then
       local ok, key = task.guard(key_of, self.consumer.key, message)
-      failure = failure or not ok and key
-      task.set_key(index, ok and key or "")
+      task.set_key(index, ok and key or nil)
+      if not ok then
+        local text = "key failed for %s. A message without a known key runs alone in its queue: %s"
+        return task.log("error", text:format(message, self.runner:explain(key)))
+      end
     end
-  end
-  if failure then
-    task.log("error", "key failed, so the message has no key: " .. self.runner:explain(failure))
   end
 end
 

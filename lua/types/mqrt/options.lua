@@ -46,7 +46,7 @@
 ---@field workers? integer Handler threads, each with its own globals. Default: 1.
 ---@field batch_size? integer The most messages in a batch. Default: 32.
 ---@field batch_wait? number How long to wait for a batch to fill. Default: 0.
----@field max_retries? integer Retries before the dead-letter topic; -1 for no limit. Default: 16, or no limit if orderly.
+---@field max_retries? integer Retries before the dead-letter topic; -1 for no limit. Default: 16, or no limit if orderly or broadcasting.
 ---@field timeout? number A handler's deadline; past it the message is retried. Default: 60.
 ---@field rate? number The most messages a second, in this process.
 ---@field rebalance_interval? number Between periodic rebalances. Default: 20.

@@ -36,6 +36,7 @@ static const struct reserved {
     {.name = "MAX_RECONSUME_TIMES"},
     {.name = "MIN_OFFSET"},
     {.name = "MSG_REGION"},
+    {.name = "ORIGIN_GROUP"},
     {.name = "ORIGIN_MESSAGE_ID"},
     {.name = "PGROUP"},
     {.name = "POP_CK"},
@@ -49,8 +50,13 @@ static const struct reserved {
     {.name = "TRAN_PREPARED_QUEUE_OFFSET"},
     {.name = "UNIQ_KEY"},
     {.name = "WAIT"},
+    {.name = "_SYS_MSG_PRIORITY_"},
     {.name = "__CRC32#"},
+    {.name = "__LITE_TOPIC"},
     {.name = "__transactionId__"},
+    {.name = MQRT_BORN_HOST_PROPERTY},
+    {.name = MQRT_TOPIC_PROPERTY},
+    {.name = MQRT_UNCLAIMED_PROPERTY},
 };
 
 static const struct reserved *find_reserved(const char *name)
