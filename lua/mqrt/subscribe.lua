@@ -3,8 +3,10 @@
 local expect = require "mqrt.expect"
 local names = require "mqrt.names"
 local suggest = require "mqrt.suggest"
+local tags = require "mqrt.tags"
 
----@alias mqrt.Filter string|string[]|{ sql: string } Tags as in `"paid || refunded"`, or SQL92.
+---Tags as in `"paid || refunded"`; SQL92; or tags that are taken exactly as they are written.
+---@alias mqrt.Filter string|string[]|{ sql: string }|{ literal: string|string[] }
 
 ---@class mqrt.Subscription
 ---@field topic string
@@ -13,31 +15,8 @@ local suggest = require "mqrt.suggest"
 
 local subscribe = {}
 
----Refuses the slips that would match nothing, since the group would pass over every message.
----@param text string
----@return string? expression
----@return string? err
-local function read_tags(text)
-  local tags = {}
-  for part in (text .. "||"):gmatch("(.-)||") do
-    tags[#tags + 1] = part:match("^%s*(.*%S)")
-  end
-  if not text:find("%S") or #tags == 1 and tags[1] == "*" then
-    return "*"
-  elseif #tags == 0 then
-    return nil, suggest.show(text) .. ' names no tag; "*" takes every message'
-  end
-  for _, tag in ipairs(tags) do
-    if tag:find("[|%c]") or tag:find(", ") or tag:find("&&", 1, true) then
-      return nil, suggest.show(tag) .. ' is not a tag; put "||" between tags'
-    elseif tag == "*" then
-      return nil, '"*" takes every message only when it stands alone'
-    elseif tag:find(" [<>=]=? ") then
-      return nil, suggest.show(tag) .. " is not a tag; an SQL filter is written { sql = ... }"
-    end
-  end
-  return table.concat(tags, " || ")
-end
+local FIELDS = { "literal", "sql" }
+local LITERAL_FORM = "{ literal = ... }"
 
 ---@param list table
 ---@return boolean
@@ -50,25 +29,20 @@ local function is_list_of_text(list)
   return #list > 0
 end
 
----@param filter any
----@return string? expression
----@return string? err
-local function read_filter(filter)
-  if type(filter) == "string" then
-    return read_tags(filter)
-  elseif type(filter) == "table" and is_list_of_text(filter) then
-    return read_tags(table.concat(filter, "||"))
-  elseif type(filter) ~= "table" or next(filter) == nil then
-    return expect.refuse('"*", tags such as "a || b", or { sql = ... }', filter)
+---@type mqrt.Reader
+local function read_literal(value)
+  local list = type(value) == "table" and value or { value }
+  if not is_list_of_text(list) then
+    return expect.refuse("a tag or a list of tags", value)
   end
-  local stranger = suggest.stranger(filter, { "sql" })
-  if stranger ~= nil then
-    return nil,
-      filter.sql and "a filter has tags or sql, never both" or suggest.unknown("field", stranger, { "sql" })
-  end
-  local sql = type(filter.sql) == "string" and not filter.sql:find("\0") and filter.sql:match("^%s*(.*%S)")
+  return tags.literal(list)
+end
+
+---@type mqrt.Reader
+local function read_sql(value)
+  local sql = type(value) == "string" and not value:find("\0") and value:match("^%s*(.*%S)")
   if not sql then
-    return expect.refuse("an SQL92 expression", filter.sql)
+    return expect.refuse("an SQL92 expression", value)
   end
   -- A broker stops reading at a word that it does not know, accepts the rest, and then matches nothing.
   local accepted, ignored = require("mqrt.native.wire").check_sql(sql)
@@ -77,6 +51,26 @@ local function read_filter(filter)
     return nil, text:format(suggest.show(ignored))
   end
   return sql
+end
+
+---@type mqrt.Reader
+local function read_filter(filter)
+  if type(filter) == "string" then
+    return tags.read(filter, LITERAL_FORM)
+  elseif type(filter) == "table" and is_list_of_text(filter) then
+    return tags.read(table.concat(filter, "||"), LITERAL_FORM)
+  elseif type(filter) ~= "table" or next(filter) == nil then
+    return expect.refuse('"*", tags such as "a || b", or { sql = ... }', filter)
+  end
+  local stranger = suggest.stranger(filter, FIELDS)
+  if filter.sql ~= nil and (stranger ~= nil or filter.literal ~= nil) then
+    return nil, "a filter has tags or sql, never both"
+  elseif stranger ~= nil then
+    return nil, suggest.unknown("field", stranger, FIELDS)
+  elseif filter.literal ~= nil then
+    return read_literal(filter.literal)
+  end
+  return read_sql(filter.sql)
 end
 
 ---@param name any
