@@ -59,8 +59,10 @@ static void add_topic(mqrt_buf *out, const mqrt_slot *slot, const mqrt_record *r
     mqrt_str named = mqrt_properties_get(record->properties, "RETRY_TOPIC");
     if (named.at && mqrt_str_is(topic, slot->batch->pq->group->retry_topic))
         topic = mqrt_retried_topic(record->properties);
-    if (!mqrt_str_equal(topic, named))
-        mqrt_properties_add(out, named.at ? MQRT_TOPIC_PROPERTY : "RETRY_TOPIC", topic);
+    if (!named.at)
+        mqrt_properties_add(out, "RETRY_TOPIC", topic);
+    else if (!mqrt_str_equal(topic, named))
+        mqrt_properties_add(out, MQRT_TOPIC_PROPERTY, topic);
 }
 
 /* While anyone holds a queue lock under the group's name, 5.x turns a retry into a dead letter and

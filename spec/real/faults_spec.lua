@@ -108,7 +108,6 @@ for _, version in ipairs(rocketmq.VERSIONS) do
     end)
 
     it("leaves a failed message uncommitted while the broker will not take it back", function()
-      net:answer({ code = "send_back" }, DISK_FULL)
       net:answer({ code = "send" }, DISK_FULL)
       cluster.client:send(topic, 6)
       local failing = start { extra = "handler = function(msg) print(msg.offset) return msg.offset ~= 3 end" }
@@ -120,8 +119,8 @@ for _, version in ipairs(rocketmq.VERSIONS) do
       assert_each_once(book, book:follow(start()))
     end)
 
-    it("sends a copy where a send-back fails, and counts its retries all the same", function()
-      net:answer({ code = "send_back" }, DISK_FULL)
+    it("sends a refused copy again, and counts its retries all the same", function()
+      net:answer({ code = "send", times = 2 }, DISK_FULL)
       cluster.client:send(topic, 1)
       local member =
         start { extra = "max_retries = 1, handler = function(m) print(m.retries) return false end" }

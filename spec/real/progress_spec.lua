@@ -100,7 +100,7 @@ for _, version in ipairs(rocketmq.VERSIONS) do
       }
       assert.same({ "together", "together" }, member:wait_lines(2))
       cluster:wait_offset(group, queue, 12)
-      assert.equal(10, #net:requests { code = "send_back" })
+      assert.equal(10, #net:requests { code = "send" })
     end)
 
     it("messages that wait for longer than the timeout are not retried, nor their queues rebuilt", function()
@@ -109,7 +109,7 @@ for _, version in ipairs(rocketmq.VERSIONS) do
       local member = book:follow(start { work_ms = 30, extra = "timeout = 1, rebalance_interval = 1" })
       book:wait()
       assert.equal(0, member:stop())
-      assert.same({ {}, {} }, { book:repeated(), net:requests { code = "send_back" } })
+      assert.same({ {}, {} }, { book:repeated(), net:requests { code = "send" } })
       assert.equal(16, #net:requests(on_topic "query_offset"))
     end)
   end)

@@ -225,10 +225,13 @@ describe("a commit", function()
     assert.same({ 4, 5, 6 }, numbers(b:handled()))
   end)
 
-  it("passes a failed message whose copy the broker takes in place of a send-back", function()
-    local cluster = one_queue()
-    cluster:intercept("send_back", function(request)
-      request:answer { code = 1, remark = "look message by offset failed" }
+  it("passes a failed message whose copy the broker takes at a later attempt", function()
+    local cluster, attempts = one_queue(), 0
+    cluster:intercept("send", function(request)
+      attempts = attempts + 1
+      if attempts % 3 ~= 0 then
+        request:answer { code = 2, remark = "system busy" }
+      end
     end)
     cluster:join(
       consumer {
