@@ -1,5 +1,6 @@
 -- Runs one set of requests and expected replies against the sandbox, as each version of RocketMQ, and against
--- the real thing. So what a user's spec learns from the sandbox holds on a broker.
+-- the real thing. So what a user's spec learns from the sandbox holds on a broker. As 5.x the sandbox is 5.3.3;
+-- a spec says where 5.5.1 differs.
 
 local client = require "spec.support.client"
 local process = require "spec.support.process"
@@ -8,6 +9,8 @@ local scope = require "spec.support.scope"
 local wire = require "mqrt.native.wire"
 
 local contract = {}
+
+local IMITATED = { ["5.3.3"] = true, ["4.9.7"] = true }
 
 local function merged(base, more)
   for name, value in pairs(more or {}) do
@@ -111,7 +114,7 @@ function Peer:pop(ext)
 end
 
 --- `subscriptions` are by topic: an expression, or `{ expression, version, sql }`.
-function Peer:heartbeat(id, subscriptions)
+function Peer:heartbeat(id, subscriptions, model)
   local list = {}
   for topic, given in pairs(subscriptions or { [self.scene.topic] = "*" }) do
     given = type(given) == "table" and given or { given }
@@ -130,7 +133,7 @@ function Peer:heartbeat(id, subscriptions)
   local consumer = {
     groupName = self.scene.group,
     consumeType = "CONSUME_PASSIVELY",
-    messageModel = "CLUSTERING",
+    messageModel = model or "CLUSTERING",
     consumeFromWhere = "CONSUME_FROM_FIRST_OFFSET",
     subscriptionDataSet = list,
   }
@@ -208,7 +211,7 @@ function contract.describe(subject, specify)
   local busted = require "busted"
   for _, version in ipairs(rocketmq.VERSIONS) do
     local major = tonumber(version:match "^%d+")
-    for _, kind in ipairs { "sandbox", "real" } do
+    for _, kind in ipairs(IMITATED[version] and { "sandbox", "real" } or { "real" }) do
       busted.describe(("%s, #%s %s:"):format(subject, kind, version), function()
         local cluster
         busted.lazy_setup(function()

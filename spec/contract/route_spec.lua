@@ -22,7 +22,8 @@ contract.describe("frames and routes", function(it, major)
     local reply =
       exchange(s.address, { code = 30, opaque = 77, binary = true, ext = { topic = s.topic, queueId = 0 } })
     assert.same({ 0, 77, 1, "JAVA" }, { reply.code, reply.opaque, reply.flag, reply.language })
-    assert.same(major == 4 and { 407, true } or { 479, false }, { reply.version, reply.binary })
+    local version = s.cluster.version == "5.5.1" and 515 or major == 5 and 479 or 407
+    assert.same({ version, major == 4 }, { reply.version, reply.binary })
   end)
 
   it("an unknown request is unsupported", function(s)

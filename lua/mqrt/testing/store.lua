@@ -155,6 +155,13 @@ function Store:messages(topic)
   return self._ledger:messages(self:_topic(topic))
 end
 
+---@param queue mqrt.Queue
+---@param offset integer
+---@return mqrt.Message? message Nil if the queue has none at that offset.
+function Store:message(queue, offset)
+  return (self._sim:message(check_queue(self, queue), misuse.value("offset", read_offset, offset)))
+end
+
 local SEND = { queue = misuse.any, time = misuse.time, codec = expect.integer(0, 0x7FF) }
 
 ---@param self mqrt.testing.Cluster
