@@ -5,6 +5,8 @@
 
 #define TIMER_MAX_MS (INT64_C(3) * 24 * 3600 * 1000)
 
+static const char *const TIMERS[] = {"TIMER_DELAY_SEC", "TIMER_DELAY_MS", "TIMER_DELIVER_MS"};
+
 typedef struct delayed {
     mqrt_link link;
     mqrt_timer timer;
@@ -41,11 +43,28 @@ void sb_delayed_add(sb_store *store, sb_topic *topic, int64_t log_offset, int64_
                    sb_now(store->master) + wait_us, deliver);
 }
 
+/* Clamped, so that arithmetic on it is safe. */
+static bool number_of(const mqrt_record *record, const char *name, int64_t *number)
+{
+    if (!mqrt_str_to_int(mqrt_properties_get(record->properties, name), number))
+        return false;
+    *number = MQRT_CLAMP(*number, 0, INT64_MAX / SB_SECOND);
+    return true;
+}
+
+static bool has_level(const mqrt_record *record)
+{
+    int64_t level;
+    return number_of(record, "DELAY", &level) && level > 0;
+}
+
 static void keep(sb_store *store, sb_topic *topic, mqrt_record *record, int64_t delay_ms)
 {
     mqrt_buf properties = {0};
     char *queue_id = mqrt_format("%d", record->queue_id);
     mqrt_buf_add(&properties, record->properties);
+    for (size_t i = 0; has_level(record) && !sb_is_4(store->master) && i < MQRT_COUNT(TIMERS); i++)
+        sb_property_set(&properties, TIMERS[i], (mqrt_str){0});
     sb_property_set(&properties, "REAL_TOPIC", topic->name);
     sb_property_set(&properties, "REAL_QID", mqrt_str_of(queue_id));
     record->properties = mqrt_buf_str(&properties);
@@ -58,13 +77,13 @@ static void keep(sb_store *store, sb_topic *topic, mqrt_record *record, int64_t 
     sb_delayed_add(store, topic, record->log_offset, at_once ? 0 : delay_ms * SB_MS);
 }
 
-/* Clamped, so that arithmetic on it is safe. */
-static bool number_of(const mqrt_record *record, const char *name, int64_t *number)
+static bool has_bad_timer(const mqrt_record *record)
 {
-    if (!mqrt_str_to_int(mqrt_properties_get(record->properties, name), number))
-        return false;
-    *number = MQRT_CLAMP(*number, 0, INT64_MAX / SB_SECOND);
-    return true;
+    int64_t number;
+    for (size_t i = 0; i < MQRT_COUNT(TIMERS); i++)
+        if (mqrt_properties_get(record->properties, TIMERS[i]).at)
+            return !number_of(record, TIMERS[i], &number);
+    return false;
 }
 
 /* A level overrides a timer, and 4.x knows no timers. */
@@ -88,6 +107,8 @@ const char *sb_store_accept(sb_store *store, sb_topic *topic, mqrt_record *recor
         return "the body is over the limit of 4 MiB";
     if (record->properties.size > MQRT_PROPERTIES_MAX_BYTES)
         return "the properties are over the limit of 32767 bytes";
+    if (!sb_is_4(store->master) && !has_level(record) && has_bad_timer(record))
+        return "timer message illegal: its time is not a number";
     int64_t delay_ms = delay_of(store->master, record);
     if (delay_ms > TIMER_MAX_MS)
         return "the timer is over the limit of 3 days";

@@ -67,7 +67,9 @@ static int reset_in_4(sb_request *request, const sb_topic *topic, const sb_group
 static void assign(sb_request *request, sb_source source, int32_t id, int64_t offset)
 {
     sb_offset_set(source.group, source.topic->name, id, offset);
-    sb_cursor_ensure(source.group, source.topic->name, id)->reset = offset;
+    sb_cursor *cursor = sb_cursor_ensure(source.group, source.topic->name, id);
+    cursor->reset = offset;
+    cursor->pulled = -1;
     sb_write_queue_key(&request->reply->body, request->node->store, source.topic, id);
     mqrt_buf_add_decimal(&request->reply->body, offset);
 }

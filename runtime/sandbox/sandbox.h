@@ -26,6 +26,7 @@ typedef struct mqrt_sandbox_options {
     bool no_auto_groups;   /* autoCreateSubscriptionGroup=false */
     bool no_sql;           /* enablePropertyFilter=false */
     bool replica_reads;    /* slaveReadEnable=true */
+    bool pop_kv;           /* popConsumerKVServiceEnable=true */
     int32_t pull_batch;    /* The most messages in a pull reply; 0 means 32. */
     /* Each request waits a seeded time up to this before it is served, so that requests take effect
      * and are answered out of order, as on a broker's thread pools. With 0 they keep their order.

@@ -85,6 +85,7 @@ static int sim_configure(lua_State *L)
     o->no_sql = !boolean_field(L, 2, "sql", !o->no_sql);
     o->replica_reads = boolean_field(L, 2, "replica_reads", o->replica_reads);
     o->racing_commits = boolean_field(L, 2, "racing_commits", o->racing_commits);
+    o->pop_kv = boolean_field(L, 2, "pop_kv", o->pop_kv);
     o->pull_batch = (int32_t)integer_field(L, 2, "pull_batch", o->pull_batch);
     o->reorder_us = integer_field(L, 2, "reorder_us", o->reorder_us);
     return 0;

@@ -1,6 +1,6 @@
 -- Runs one set of requests and expected replies against the sandbox, as each version of RocketMQ, and against
--- the real thing. So what a user's spec learns from the sandbox holds on a broker. As 5.x the sandbox is 5.3.3;
--- a spec says where 5.5.1 differs.
+-- the real thing. So what a user's spec learns from the sandbox holds on a broker.
+-- As 5.x the sandbox is 5.3.3; a spec says where 5.5.1 differs.
 
 local client = require "spec.support.client"
 local process = require "spec.support.process"

@@ -79,6 +79,13 @@ contract.describe("sends and retries", function(it, major)
     assert.equal(major == 4 and 0 or 13, s:send("x", { TIMER_DELAY_SEC = "260000" }).code)
   end)
 
+  it("in 5.x a timer that is no number is refused, unless a delay level removes it", function(s)
+    assert.equal(0, s:send("level", { DELAY = "1", TIMER_DELAY_SEC = "none" }).code)
+    assert.equal(major == 4 and "none" or nil, s:last_of(s.topic, 1).properties.TIMER_DELAY_SEC)
+    local reply = s:send("timer", { TIMER_DELAY_SEC = "none" })
+    assert.same(major == 4 and { 0 } or { 13, "timer" }, { reply.code, (reply.remark or ""):match "timer" })
+  end)
+
   local function send_back(s, record, level, max)
     return s:ask(
       "send_back",

@@ -97,6 +97,7 @@ local SETTINGS = {
   sql = expect.boolean,
   racing_commits = expect.boolean,
   replica_reads = expect.boolean,
+  pop_kv = expect.boolean,
   pull_batch = expect.integer(1, 65536),
 }
 
@@ -109,6 +110,7 @@ local SETTINGS = {
 ---@field sql? boolean
 ---@field racing_commits? boolean A group's first commits to a topic can undo each other.
 ---@field replica_reads? boolean
+---@field pop_kv? boolean Pops start where the group's last pull or pop ended.
 ---@field pull_batch? integer The most messages in a pull's reply.
 
 ---Changes how the network and the brokers behave from now on.

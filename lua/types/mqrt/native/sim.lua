@@ -101,7 +101,7 @@ function Sim:inject(connection, to, bytes) end
 ---@return integer connection 0 if the server is down.
 function Sim:ask(address, bytes) end
 
----@param settings { notify: boolean?, auto_topics: boolean?, auto_groups: boolean?, sql: boolean?, racing_commits: boolean?, replica_reads: boolean?, pull_batch: integer?, reorder_us: integer? }
+---@param settings mqrt.testing.Settings|{ reorder_us: integer? }
 function Sim:configure(settings) end
 
 ---@param address string
