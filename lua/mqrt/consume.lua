@@ -14,7 +14,7 @@ local consume = {
     ctl = { value = "SOCKET", help = "make a Unix socket at that path, for `mqrt ctl`" },
     metrics = { value = "ADDR", help = "serve /metrics, /healthz and /readyz; a bare port is on loopback" },
     no_watch = { help = "do not reload when a file of the script changes" },
-    allow_resubscribe = { help = "let a reload change `subscribe`" },
+    allow_resubscribe = { help = "let a start or a reload change a filter or drop a topic" },
     sandbox = { help = "use a broker inside the process, and send it the lines of stdin" },
     topic = { value = "TOPIC", help = "with --sandbox: where lines go; the script's first topic" },
     tag = { value = "TAG", help = "with --sandbox: their tag; one that passes the script's filter" },

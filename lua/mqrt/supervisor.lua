@@ -106,6 +106,12 @@ function Supervisor:fail(exit_code, why)
   self.exit_code = self.exit_code ~= 0 and self.exit_code or exit_code
 end
 
+---Hands over and ends, because the work is done. Says which brokers that covered.
+---@param reason string
+function Supervisor:finish(reason)
+  require("mqrt.supervisor.coverage").finish(self, reason)
+end
+
 function Supervisor:read_mail()
   for kind, from, value in self.task.receive do
     if not children.hear(self, kind, from, value) then
@@ -118,7 +124,7 @@ function Supervisor:read_news()
   for _, item in ipairs { self.task.news() } do
     self.news[item] = true
     if item == "finished" then
-      self:stop "every queue has reached `to`"
+      self:finish "every queue has reached `to`"
     elseif item == "refused" then
       self:fail(2, "the cluster cannot run the script as it is written")
     elseif item == "unsaved" then
@@ -131,9 +137,12 @@ end
 -- ---- From start to stop ------------------------------------------------------------------------
 
 ---@param group integer
+---@param allow_resubscribe? boolean For one reload. The process's flag counts too.
 ---@return mqrt.GroupOptions
-function Supervisor:group_options(group)
-  return groups.options(self.consumers[group], self.settings.namespace, self.version.hash)
+function Supervisor:group_options(group, allow_resubscribe)
+  local options = groups.options(self.consumers[group], self.settings.namespace, self.version.hash)
+  options.allow_resubscribe = allow_resubscribe or self.flags.allow_resubscribe
+  return options
 end
 
 ---Loads the first version, and opens the core. It may fail the process instead.
@@ -233,7 +242,7 @@ function Supervisor:exit_when_idle(seconds)
   while not self.stopping do
     local idle = self.task.idle()
     if idle and idle >= seconds then
-      return self:stop(("idle for %g s"):format(seconds))
+      return self:finish(("idle for %g s"):format(seconds))
     end
     self:wait(nil, math.max(idle and seconds - idle or 0, IDLE_POLL_SECONDS))
   end

@@ -5,8 +5,10 @@
 #include "core/seat.h"
 #include "wire/tags.h"
 
+#include <ctype.h>
+
 /* Lets a burst of rebalances pass, and stays out of a hand-over's way. */
-enum { AUDIT_DELAY_MS = 1000 };
+enum { AUDIT_DELAY_MS = 1000, DEPARTURE_DELAY_MS = 100 };
 
 static mqrt_group *group_of(mqrt_audit *audit)
 {
@@ -23,11 +25,60 @@ static bool has_every_tag(mqrt_str expression, mqrt_str of)
     return true;
 }
 
-static bool same_filter(const mqrt_feed *feed, const char *expression)
+/* Drops spaces, and puts the rest in `text`. Quoted strings stay as they are. */
+static void squeeze(mqrt_buf *text, mqrt_str sql)
 {
-    mqrt_str ours = mqrt_str_of(feed->expression), theirs = mqrt_str_of(expression);
-    return feed->sql ? mqrt_str_equal(ours, theirs)
+    bool quoted = false;
+    for (size_t i = 0; i < sql.size; i++) {
+        quoted ^= sql.at[i] == '\'';
+        if (quoted || !isspace((unsigned char)sql.at[i]))
+            mqrt_buf_add(text, (mqrt_str){&sql.at[i], 1});
+    }
+}
+
+static bool same_sql(mqrt_str a, mqrt_str b)
+{
+    mqrt_buf left = {0}, right = {0};
+    squeeze(&left, a);
+    squeeze(&right, b);
+    bool same = mqrt_str_equal(mqrt_buf_str(&left), mqrt_buf_str(&right));
+    mqrt_buf_deinit(&left);
+    mqrt_buf_deinit(&right);
+    return same;
+}
+
+static mqrt_str text_of(const mqrt_json *subscription, const char *field)
+{
+    return mqrt_str_of(mqrt_json_text(mqrt_json_get(subscription, field)));
+}
+
+bool mqrt_audit_is_sql(const mqrt_json *subscription)
+{
+    return mqrt_str_is(text_of(subscription, "expressionType"), "SQL92");
+}
+
+bool mqrt_audit_same_filter(const mqrt_feed *feed, const mqrt_json *subscription)
+{
+    mqrt_str ours = mqrt_str_of(feed->expression), theirs = text_of(subscription, "subString");
+    if (feed->sql != mqrt_audit_is_sql(subscription))
+        return false;
+    return feed->sql ? same_sql(ours, theirs)
                      : has_every_tag(ours, theirs) && has_every_tag(theirs, ours);
+}
+
+/* A broker keeps the newest subscription while the group has any member, even after the member
+ * that sent it has left. New members compare theirs with it, so it must be replaced. */
+static bool replace_if_different(mqrt_group *group, const mqrt_json *table)
+{
+    MQRT_JSON_EACH (theirs, table) {
+        const mqrt_feed *feed = mqrt_group_feed(group, theirs->key ? theirs->key->text : "");
+        if (!feed || !feed->subscribed || !mqrt_audit_same_filter(feed, theirs)) {
+            int64_t version = mqrt_json_int(mqrt_json_get(theirs, "subVersion"), 0);
+            mqrt_group_restate(group, MQRT_CLAMP(version, group->core->epoch_ms, INT64_MAX / 2));
+            return true;
+        }
+    }
+    return false;
 }
 
 /* The broker keeps what the last heartbeat said, so of two members that differ, one sees it. */
@@ -44,7 +95,7 @@ static void compare_subscriptions(const mqrt_group *group, const mqrt_json *tabl
                           "%s: subscriptions differ: another member takes topic %s and this one "
                           "does not, so some of its queues go unread",
                           group->name, topic);
-        else if (!same_filter(feed, expression))
+        else if (!mqrt_audit_same_filter(feed, theirs))
             mqrt_complain(
                 group->core, MQRT_WARN,
                 "%s: subscriptions differ: another member filters %s by \"%s\" and this one "
@@ -83,7 +134,10 @@ static void on_connections(mqrt_rpc *rpc, mqrt_reply *reply)
     mqrt_audit *audit = MQRT_OWNER(rpc, mqrt_audit, rpc);
     mqrt_json *json = mqrt_reply_json(reply);
     audit->forbidden = mqrt_reply_is_refusal(reply);
-    compare_subscriptions(group_of(audit), mqrt_json_get(json, "subscriptionTable"));
+    const mqrt_json *table = mqrt_json_get(json, "subscriptionTable");
+    if (!audit->after_departure || !replace_if_different(group_of(audit), table))
+        compare_subscriptions(group_of(audit), table);
+    audit->after_departure &= reply->code == MQRT_NO_REPLY;
     look_for_strangers(group_of(audit), mqrt_json_get(json, "connectionSet"));
     mqrt_json_free(json);
 }
@@ -103,6 +157,13 @@ void mqrt_audit_request(mqrt_audit *audit)
 {
     if (!audit->forbidden)
         mqrt_within(group_of(audit)->core, &audit->timer, AUDIT_DELAY_MS, on_timer);
+}
+
+void mqrt_audit_departure(mqrt_audit *audit)
+{
+    audit->after_departure = true;
+    if (!audit->forbidden)
+        mqrt_within(group_of(audit)->core, &audit->timer, DEPARTURE_DELAY_MS, on_timer);
 }
 
 void mqrt_audit_cancel(mqrt_audit *audit)

@@ -8,10 +8,16 @@
 typedef struct mqrt_audit {
     mqrt_rpc rpc;
     mqrt_timer timer;
-    bool forbidden; /* ACL does not let us look. */
+    bool forbidden;       /* ACL does not let us look. */
+    bool after_departure; /* The broker may still have the subscriptions of a member that left. */
 } mqrt_audit;
 
 void mqrt_audit_request(mqrt_audit *audit);
+void mqrt_audit_departure(mqrt_audit *audit);
 void mqrt_audit_cancel(mqrt_audit *audit);
+
+/* These take an entry of a broker's table of subscriptions. */
+bool mqrt_audit_is_sql(const mqrt_json *subscription);
+bool mqrt_audit_same_filter(const mqrt_feed *feed, const mqrt_json *subscription);
 
 #endif

@@ -130,6 +130,7 @@ typedef struct mqrt_group_options {
     mqrt_order order;
     const mqrt_subscription *subscriptions;
     size_t subscription_count;
+    bool allow_resubscribe; /* They may differ from those of the other members. */
     mqrt_tuning tuning;
 } mqrt_group_options;
 

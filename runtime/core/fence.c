@@ -10,8 +10,6 @@ enum {
     /* The broker's lease is 60 s. An ordered handler needs time to end before it does. */
     TRUST_MS = 55000,
     ORDERED_TRUST_MS = 30000,
-    /* After a broker's restart, those who held a lock get this long to take it again. */
-    HEAD_START_MS = 3 * MQRT_RECONNECT_MAX_MS,
 };
 
 static void on_timer(mqrt_timer *timer);
@@ -46,7 +44,7 @@ void mqrt_fence_review(mqrt_fence *fence)
 void mqrt_fence_reconnected(mqrt_fence *fence)
 {
     mqrt_seat *seat = seat_of(fence);
-    fence->closed_until_ms = seat->group->core->now_ms + HEAD_START_MS;
+    fence->closed_until_ms = seat->group->core->now_ms + MQRT_HEAD_START_MS;
     fence->rest_until_ms = 0;
     MQRT_LIST_EACH (pq, seat->held, mqrt_pq, seated)
         if (!pq->lease.granted)

@@ -13,6 +13,8 @@
 
 /* The longest pause between attempts to reach a broker. */
 enum { MQRT_RECONNECT_MAX_MS = 400 };
+/* After a broker's restart, the members that it had get this long to come back. */
+enum { MQRT_HEAD_START_MS = 3 * MQRT_RECONNECT_MAX_MS };
 
 /* One queue's lock. */
 typedef struct mqrt_lease {

@@ -1,6 +1,7 @@
 #include "core/group.h"
 
 #include "core/leftovers.h"
+#include "core/obstacle.h"
 #include "core/process_queue.h"
 #include "core/route.h"
 #include "core/seat.h"
@@ -12,6 +13,8 @@
 
 /* A broker makes the retry topic at our first heartbeat, and the name servers hear of it later. */
 enum { RETRY_ROUTE_PATIENCE_MS = 3000 };
+/* A run that ends by itself waits this long for a broker, and then ends without it. */
+enum { MISSING_BROKER_PATIENCE_MS = 10000 };
 
 mqrt_feed *mqrt_group_feed(const mqrt_group *group, const char *topic)
 {
@@ -79,6 +82,7 @@ static bool subscribe(mqrt_feed *feed, const mqrt_subscription *wanted)
     bool was_subscribed = feed->subscribed;
     feed->subscribed = wanted != NULL;
     if (!wanted) {
+        feed->compared = false;
         MQRT_EACH (pq, feed->queues)
             mqrt_pq_want(pq, false);
         return was_subscribed;
@@ -100,24 +104,35 @@ static bool take_subscriptions(mqrt_group *group, const mqrt_group_options *opti
     size_t known = group->feeds.count;
     for (size_t i = 0; i < options->subscription_count; i++) {
         mqrt_feed *feed = add_feed(group, options->subscriptions[i].topic);
-        if (options->tuning.broker_assigns)
+        if (mqrt_group_is_clustered(group) && !options->tuning.polled)
             add_leftovers(feed);
     }
     if (mqrt_group_is_clustered(group))
         add_feed(group, group->retry_topic);
 
-    /* Java's pull consumers have no retry topic, and members must subscribe alike. */
+    /* A pull consumer too: the group may have retries from when it had a handler. */
     static const mqrt_subscription everything = {.expression = "*"};
-    const mqrt_subscription *to_retries = options->tuning.polled ? NULL : &everything;
     bool changed = group->feeds.count != known;
     MQRT_EACH (feed, group->feeds)
         if (!feed->origin)
             changed |= subscribe(
-                feed, feed->is_retry ? to_retries : subscription_to(options, feed->route->topic));
+                feed, feed->is_retry ? &everything : subscription_to(options, feed->route->topic));
+
+    bool may_differ = options->allow_resubscribe || !mqrt_group_is_clustered(group);
+    group->compared |= may_differ;
+    MQRT_EACH (feed, group->feeds)
+        feed->compared |= feed->subscribed && (may_differ || feed->is_retry);
     if (changed)
         group->subscribed_epoch_ms =
             MQRT_MAX(group->core->epoch_ms, group->subscribed_epoch_ms + 1);
     return changed;
+}
+
+void mqrt_group_restate(mqrt_group *group, int64_t version)
+{
+    group->subscribed_epoch_ms = MQRT_MAX(group->subscribed_epoch_ms, version) + 1;
+    MQRT_EACH (seat, group->seats)
+        mqrt_seat_remind(seat);
 }
 
 static const char *name_on_the_wire(const mqrt_core *core, const mqrt_group_options *options)
@@ -222,6 +237,24 @@ static bool awaits_retry_route(const mqrt_feed *feed)
     return false;
 }
 
+/* Whether the route is likely to change soon in a way that matters at once.
+ *
+ * Nobody tells us when a retry topic gets its route. And when a master returns, all members must
+ * move to it together: one that came alone would take the others' queues, from old offsets. */
+static bool is_provisional(const mqrt_feed *feed)
+{
+    const mqrt_route *route = feed->route;
+    if (!route->answered || (route->missing && !feed->is_retry))
+        return true;
+    MQRT_EACH (seat, feed->group->seats) {
+        bool is_listed = !route->missing && mqrt_route_find(route, seat->broker);
+        if (feed->is_retry ? !is_listed && mqrt_seat_is_joined(seat)
+                           : is_listed && !seat->broker->is_master)
+            return true;
+    }
+    return false;
+}
+
 bool mqrt_feed_is_forming(const mqrt_feed *feed)
 {
     if (!feed->is_retry)
@@ -249,11 +282,12 @@ void mqrt_group_routed(mqrt_group *group, mqrt_route *route, bool changed)
                       "topic %s does not exist, or its brokers are down; waiting for it",
                       route->topic);
     }
-    if (!route->answered || (feed->is_retry ? awaits_retry_route(feed) : route->missing))
-        mqrt_route_doubt(route);
+    mqrt_obstacles_log(feed);
 
     MQRT_EACH (entry, route->entries)
         mqrt_seat_join(mqrt_seat_at(group, entry.broker));
+    if (is_provisional(feed))
+        mqrt_route_doubt(route);
     if (changed || !group->rebalance.settled)
         mqrt_rebalance_request(&group->rebalance);
     mqrt_group_review(group);
@@ -285,10 +319,29 @@ static bool has_all_its_queues(const mqrt_group *group)
     return true;
 }
 
+static bool is_joined_anywhere(const mqrt_group *group)
+{
+    MQRT_EACH (seat, group->seats)
+        if (mqrt_seat_is_joined(seat))
+            return true;
+    return false;
+}
+
+/* Whether its broker has long been down, or left only a replica that does not serve it. */
+static bool is_out_of_reach(const mqrt_pq *pq)
+{
+    const mqrt_seat *seat = pq->seat;
+    int64_t limit_ms = pq->group->core->now_ms - MISSING_BROKER_PATIENCE_MS;
+    if (mqrt_seat_is_away(seat))
+        return seat->away_since_ms < limit_ms && pq->calls == 0 && is_joined_anywhere(pq->group);
+    return !seat->broker->is_master && seat->joined_ms < limit_ms && pq->window.slots.count == 0 &&
+           (pq->puller.backoff_ms > 0 || (!pq->placed && pq->since_ms < limit_ms));
+}
+
 bool mqrt_group_is_idle(const mqrt_group *group)
 {
     MQRT_LIST_EACH (pq, group->held, mqrt_pq, held)
-        if (!mqrt_pq_is_idle(pq))
+        if (!mqrt_pq_is_idle(pq) && !is_out_of_reach(pq))
             return false;
     return has_all_its_queues(group);
 }
@@ -298,7 +351,7 @@ bool mqrt_group_is_finished(const mqrt_group *group)
     if (group->tuning.to.kind == MQRT_AT_NOTHING)
         return false;
     MQRT_LIST_EACH (pq, group->held, mqrt_pq, held)
-        if (!pq->feed->is_retry && !pq->puller.at_bound)
+        if (!pq->feed->is_retry && !pq->puller.at_bound && !is_out_of_reach(pq))
             return false;
     MQRT_EACH (feed, group->feeds)
         if (feed->subscribed && !feed->is_retry && feed->route->entries.count == 0)

@@ -15,6 +15,7 @@ struct mqrt_feed {
     char *expression;
     bool sql;
     bool is_retry;
+    bool compared;              /* Its filter is that of the other members, or need not be. */
     bool subscribed;            /* False once a reload has dropped it. */
     bool was_missing;           /* It appeared after we did, so none of it is history to skip. */
     bool was_assigned;          /* So a queue heard of from now on is newer than this member. */
@@ -40,6 +41,8 @@ struct mqrt_group {
     mqrt_order order;
     mqrt_tuning tuning;
     mqrt_group_state state;
+    bool admitted; /* It has rebalanced as the only live member with its id. */
+    bool compared; /* It takes every topic that the other members took, or need not. */
     int64_t subscribed_epoch_ms;
     int64_t busy_ms; /* When it last had something to do. */
 
@@ -69,6 +72,9 @@ bool mqrt_feed_wants(const mqrt_feed *feed, const mqrt_record *record);
 
 /* Whether it is a retry topic whose route lacks a broker that we are only now joining. */
 bool mqrt_feed_is_forming(const mqrt_feed *feed);
+
+/* Has the brokers replace their copy of the subscriptions, which has that version, with ours. */
+void mqrt_group_restate(mqrt_group *group, int64_t version);
 
 /* A look-up of `route` has ended. It may be none of this group's. */
 void mqrt_group_routed(mqrt_group *group, mqrt_route *route, bool changed);

@@ -13,6 +13,8 @@ enum {
     /* A broker may take connections before the name servers hear of it, so they are asked again. */
     HOLD_REFRESH_MS = HOLD_MS - 500,
     RECHECK_INTERVAL_MS = 100,
+    /* A silent broker must not hold up the queues of the others. */
+    CONFIRM_TIMEOUT_MS = 250,
     LOGGED_QUEUES = 32,
 };
 
@@ -180,6 +182,60 @@ static void explain_missing_members(mqrt_group *group, mqrt_roll_call call, cons
                       mqrt_reply_explain(reply));
 }
 
+static void ask_for_members(mqrt_rebalance *rebalance, const mqrt_seat *seat, int64_t timeout_ms,
+                            mqrt_rpc_fn *done)
+{
+    mqrt_frame request = {.code = MQRT_REQ_MEMBERS};
+    mqrt_frame_set(&request, "consumerGroup", seat->group->name);
+    mqrt_rpc_send(&rebalance->rpc, seat->peer, &request, timeout_ms, done);
+}
+
+static void use_members(mqrt_rebalance *rebalance)
+{
+    mqrt_group *group = group_of(rebalance);
+    rebalance->confirm_until_ms = 0;
+    if (!rebalance->members_changed && rebalance->for_refusal)
+        MQRT_EACH (seat, group->seats)
+            mqrt_fence_unblock(&seat->fence);
+    if (rebalance->members_changed || rebalance->for_request)
+        decide(group);
+    else if (rebalance->requested || rebalance->suspicious)
+        start_within(rebalance, rebalance->requested ? 0 : RECHECK_INTERVAL_MS);
+}
+
+static void on_other_list(mqrt_rpc *rpc, mqrt_reply *reply);
+
+/* Asks the next broker for its list, or goes on once all have agreed or the time is up. */
+static void confirm_members(mqrt_rebalance *rebalance)
+{
+    mqrt_group *group = group_of(rebalance);
+    const mqrt_seat *arbiter = mqrt_rebalance_arbiter(group, NULL);
+    while (rebalance->confirm_until_ms > group->core->now_ms &&
+           rebalance->next_seat < group->seats.count) {
+        const mqrt_seat *seat = group->seats.at[rebalance->next_seat++];
+        if (seat != arbiter && seat->peer && seat->peer->open &&
+            is_routed(group, NULL, seat->broker)) {
+            ask_for_members(rebalance, seat, CONFIRM_TIMEOUT_MS, on_other_list);
+            return;
+        }
+    }
+    use_members(rebalance);
+}
+
+static void on_other_list(mqrt_rpc *rpc, mqrt_reply *reply)
+{
+    mqrt_rebalance *rebalance = MQRT_OWNER(rpc, mqrt_rebalance, rpc);
+    mqrt_json *json = mqrt_reply_json(reply);
+    bool agrees = reply->code == MQRT_NO_REPLY ||
+                  mqrt_roster_agrees(&rebalance->roster, mqrt_json_get(json, "consumerIdList"),
+                                     group_of(rebalance)->core);
+    mqrt_json_free(json);
+    if (agrees && !is_holding(rebalance))
+        confirm_members(rebalance);
+    else
+        mqrt_rebalance_retry(rebalance);
+}
+
 static void on_members(mqrt_rpc *rpc, mqrt_reply *reply)
 {
     mqrt_rebalance *rebalance = MQRT_OWNER(rpc, mqrt_rebalance, rpc);
@@ -202,13 +258,19 @@ static void on_members(mqrt_rpc *rpc, mqrt_reply *reply)
         return;
     }
     report_repeated_id(group);
-    if (call == MQRT_ROLL_SAME && rebalance->for_refusal)
-        MQRT_EACH (seat, group->seats)
-            mqrt_fence_unblock(&seat->fence);
-    if (call == MQRT_ROLL_CHANGED || rebalance->for_request)
-        decide(group);
-    else if (rebalance->requested || rebalance->suspicious)
-        start_within(rebalance, rebalance->requested ? 0 : RECHECK_INTERVAL_MS);
+    if (rebalance->roster.departures)
+        mqrt_audit_departure(&rebalance->audit);
+
+    /* A broker that has just restarted lists only the members that are back, and has no locks. A
+     * new member cannot know of the restart, and one that seems alone would skip the fence. */
+    rebalance->members_changed = call == MQRT_ROLL_CHANGED;
+    bool seems_alone = rebalance->roster.members.count == 1 &&
+                       (rebalance->members_changed || rebalance->for_refusal);
+    if ((!group->admitted || seems_alone) && !rebalance->confirm_until_ms)
+        rebalance->confirm_until_ms = group->core->now_ms + MQRT_HEAD_START_MS;
+    group->admitted = true;
+    rebalance->next_seat = 0;
+    confirm_members(rebalance);
 }
 
 static bool has_any_queue(const mqrt_group *group)
@@ -240,6 +302,9 @@ static void on_start(mqrt_timer *timer)
         start_within(rebalance, rebalance->hold_until_ms - core->now_ms);
         return;
     }
+    if (rebalance->requested && rebalance->backoff_ms == 0)
+        MQRT_EACH (seat, group->seats)
+            mqrt_access_renew(seat);
     if (!mqrt_group_is_clustered(group) || !has_any_queue(group)) {
         rebalance->requested = rebalance->suspicious = false;
         MQRT_EACH (feed, group->feeds) {
@@ -262,9 +327,7 @@ static void on_start(mqrt_timer *timer)
     rebalance->requested = rebalance->suspicious = false;
     if (rebalance->for_refusal)
         rebalance->rechecked_ms = core->now_ms;
-    mqrt_frame request = {.code = MQRT_REQ_MEMBERS};
-    mqrt_frame_set(&request, "consumerGroup", group->name);
-    mqrt_rpc_send(&rebalance->rpc, arbiter->peer, &request, MQRT_RPC_TIMEOUT_MS, on_members);
+    ask_for_members(rebalance, arbiter, MQRT_RPC_TIMEOUT_MS, on_members);
 }
 
 /* ---- The result ---- */

@@ -20,6 +20,9 @@ typedef struct mqrt_rebalance {
     int64_t rounds;
     int64_t hold_since_ms, hold_until_ms;
     int64_t rechecked_ms;
+    bool members_changed;     /* In this round. */
+    int64_t confirm_until_ms; /* Until then, the other brokers must list the same members. */
+    size_t next_seat;         /* To ask for that. */
     mqrt_timer start, period, appointment;
     int64_t backoff_ms;
 

@@ -77,13 +77,26 @@ mqrt_roll_call mqrt_roster_update(mqrt_roster *roster, const mqrt_json *ids, con
 
     forget_absentees(roster, &present, core->now_ms);
     bool changed = present.count != roster->members.count;
+    roster->departures = 0;
     MQRT_EACH (id, roster->members) {
         if (!contains(&present, id)) {
             MQRT_PUSH(roster->vanished, (mqrt_absentee){mqrt_strdup(id), core->now_ms});
+            roster->departures++;
             changed = true;
         }
     }
     mqrt_names_deinit(&roster->members);
     roster->members = present;
     return changed ? MQRT_ROLL_CHANGED : MQRT_ROLL_SAME;
+}
+
+bool mqrt_roster_agrees(const mqrt_roster *roster, const mqrt_json *ids, const mqrt_core *core)
+{
+    size_t others = 0;
+    MQRT_JSON_EACH (id, ids) {
+        if (!contains(&roster->members, id->text))
+            return false;
+        others += strcmp(id->text, core->id) != 0;
+    }
+    return others + 1 >= roster->members.count;
 }

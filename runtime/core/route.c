@@ -5,6 +5,7 @@
 /* Doubts further apart than this have separate causes, so the pause starts short again. */
 enum { FRESH_DOUBT_MS = 3000 };
 enum { FRESH_ROUTE_MS = 100 };
+enum { MAX_UNUSED_ROUTES = 1024 };
 
 mqrt_broker *mqrt_broker_named(mqrt_core *core, const char *name)
 {
@@ -17,7 +18,7 @@ mqrt_broker *mqrt_broker_named(mqrt_core *core, const char *name)
     return broker;
 }
 
-mqrt_route *mqrt_route_of(mqrt_core *core, const char *topic)
+static mqrt_route *find_or_add(mqrt_core *core, const char *topic)
 {
     MQRT_EACH (route, core->routes)
         if (strcmp(route->topic, topic) == 0)
@@ -29,6 +30,49 @@ mqrt_route *mqrt_route_of(mqrt_core *core, const char *topic)
     mqrt_frame_set(&route->request, "topic", route->topic);
     MQRT_PUSH(core->routes, route);
     return route;
+}
+
+static void free_route(mqrt_route *route)
+{
+    mqrt_lookup_cancel(&route->lookup);
+    mqrt_cancel(route->core, &route->timer);
+    free(route->entries.at);
+    free(route->topic);
+    free(route);
+}
+
+static void forget_oldest_unused(mqrt_core *core)
+{
+    mqrt_route *route = MQRT_LINKED(mqrt_list_shift(&core->unused_routes), mqrt_route, unused);
+    size_t place = 0;
+    while (core->routes.at[place] != route)
+        place++;
+    core->routes.at[place] = core->routes.at[--core->routes.count];
+    free_route(route);
+}
+
+mqrt_route *mqrt_route_of(mqrt_core *core, const char *topic)
+{
+    mqrt_route *route = find_or_add(core, topic);
+    route->is_permanent = true;
+    mqrt_list_remove(&route->unused);
+    return route;
+}
+
+mqrt_route *mqrt_route_borrow(mqrt_core *core, const char *topic)
+{
+    mqrt_route *route = find_or_add(core, topic);
+    route->borrowers++;
+    mqrt_list_remove(&route->unused);
+    if (core->unused_routes.count > MAX_UNUSED_ROUTES)
+        forget_oldest_unused(core);
+    return route;
+}
+
+void mqrt_route_return(mqrt_route *route)
+{
+    if (--route->borrowers == 0 && !route->is_permanent)
+        mqrt_list_append(&route->core->unused_routes, &route->unused);
 }
 
 const mqrt_route_entry *mqrt_route_find(const mqrt_route *route, const mqrt_broker *broker)
@@ -101,6 +145,7 @@ static bool read_entries(mqrt_route *route, const mqrt_json *list, mqrt_route_en
             .broker = mqrt_broker_named(route->core, name),
             .readable = (int32_t)queue_count(data, "readQueueNums", MQRT_PERM_READ),
             .writable = (int32_t)queue_count(data, "writeQueueNums", MQRT_PERM_WRITE),
+            .permission = (int32_t)mqrt_json_int(mqrt_json_get(data, "perm"), 0),
         };
         total += MQRT_MAX(MQRT_MAX(entry.readable, entry.writable), 1);
         if (total > MQRT_MAX_QUEUES) {
@@ -141,6 +186,7 @@ static bool read_route(mqrt_route *route, const mqrt_reply *reply, bool *changed
         *changed |= !same_queues(&route->entries, &entries);
         free(route->entries.at);
         route->entries = entries;
+        route->is_static = mqrt_json_first(mqrt_json_get(json, "topicQueueMappingByBroker"));
     } else {
         free(entries.at);
     }
@@ -214,12 +260,8 @@ void mqrt_route_await(mqrt_route *route, mqrt_route_waiter *waiter)
 
 void mqrt_routes_free(mqrt_core *core)
 {
-    MQRT_EACH (route, core->routes) {
-        mqrt_lookup_cancel(&route->lookup);
-        free(route->entries.at);
-        free(route->topic);
-        free(route);
-    }
+    MQRT_EACH (route, core->routes)
+        free_route(route);
     MQRT_EACH (broker, core->brokers) {
         free(broker->name);
         free(broker);

@@ -4,6 +4,7 @@
 #define MQRT_ROUTE_H
 
 #include "core/namesrv.h"
+#include "wire/delay.h"
 
 /* A master and its replicas, under their common name. */
 struct mqrt_broker {
@@ -11,13 +12,16 @@ struct mqrt_broker {
     mqrt_peer
         *peer; /* The master, or a replica while there is none. NULL until a route names it. */
     bool is_master;
-    size_t sends;             /* In flight. */
-    int64_t shunned_until_ms; /* By sends, for being slow or failing. */
+    size_t sends;                     /* In flight. */
+    int64_t shunned_until_ms;         /* By sends, for being slow or failing. */
+    mqrt_delay_table delay_levels;    /* Of a 4.x broker. */
+    uint64_t delay_levels_connection; /* Over which they were read; 0 if they never were. */
 };
 
 typedef struct mqrt_route_entry {
     mqrt_broker *broker;
     int32_t readable, writable; /* Numbers of queues. */
+    int32_t permission;
 } mqrt_route_entry;
 
 typedef MQRT_VEC(mqrt_route_entry) mqrt_route_entries;
@@ -35,8 +39,13 @@ struct mqrt_route {
     bool tried;                 /* A look-up has ended. */
     bool answered;              /* A name server has said something of the topic. */
     bool missing;               /* What it last said is that there is none. */
+    bool is_static;             /* Its queues are mapped to brokers by a table. */
     int64_t refreshed_ms;
     uint64_t sends; /* Takes turns among the queues. */
+
+    bool is_permanent;
+    size_t borrowers;
+    mqrt_link unused; /* In the core's list, while it is neither permanent nor borrowed. */
 
     mqrt_lookup lookup;
     mqrt_frame request;
@@ -47,7 +56,14 @@ struct mqrt_route {
 };
 
 mqrt_broker *mqrt_broker_named(mqrt_core *core, const char *name);
+
+/* The route lives as long as the core. */
 mqrt_route *mqrt_route_of(mqrt_core *core, const char *topic);
+
+/* The route lives until it is returned. Only the most recently returned ones are kept after that.
+ * Do not borrow inside a route waiter's callback. */
+mqrt_route *mqrt_route_borrow(mqrt_core *core, const char *topic);
+void mqrt_route_return(mqrt_route *route);
 
 /* NULL if the route does not have that broker. */
 const mqrt_route_entry *mqrt_route_find(const mqrt_route *route, const mqrt_broker *broker);

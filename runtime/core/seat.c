@@ -12,6 +12,10 @@ enum {
     UNREGISTER_TIMEOUT_MS = 1000,
     /* A broker that has been out of reach and out of every route for this long is gone. */
     PATIENCE_MS = 10 * 60 * 1000,
+    /* A subscription of this version replaces none that the broker has. */
+    LOWEST_VERSION = 1,
+    MAX_TOPIC_BYTES = 127,
+    VERSION_5_3_3 = 479,
 };
 
 static void on_timer(mqrt_timer *timer);
@@ -31,6 +35,9 @@ mqrt_seat *mqrt_seat_at(mqrt_group *group, mqrt_broker *broker)
 void mqrt_seat_free(mqrt_seat *seat)
 {
     mqrt_fence_deinit(&seat->fence);
+    MQRT_EACH (access, seat->accesses)
+        mqrt_access_free(access);
+    free(seat->accesses.at);
     free(seat->primers.at);
     free(seat);
 }
@@ -45,7 +52,7 @@ static void write_subscription(mqrt_buf *json, const mqrt_feed *feed)
 
     mqrt_json_write(json, "{'topic':%s,'subString':%s,'expressionType':%s,'subVersion':%l,",
                     feed->route->topic, feed->expression, feed->sql ? "SQL92" : "TAG",
-                    feed->group->subscribed_epoch_ms);
+                    feed->compared ? feed->group->subscribed_epoch_ms : (int64_t)LOWEST_VERSION);
     mqrt_json_write(json, "'classFilterMode':false,'tagsSet':[");
     for (mqrt_str rest = tags; rest.at && mqrt_tags_next(&rest, &tag);)
         mqrt_json_write(json, "%,%S", tag);
@@ -139,6 +146,8 @@ static void try_again(mqrt_seat *seat)
 {
     mqrt_core *core = seat->group->core;
     end_first_attempt(seat);
+    mqrt_admission_review(seat->group);
+    mqrt_group_review(seat->group);
     if (mqrt_seat_is_away(seat) && core->now_ms - seat->away_since_ms > PATIENCE_MS &&
         !route_through(seat)) {
         give_up(seat);
@@ -172,28 +181,58 @@ static void become_joined(mqrt_seat *seat)
         mqrt_route_refresh(retries->route);
 }
 
-static void succeed(mqrt_seat *seat)
+void mqrt_seat_continue(mqrt_seat *seat, int64_t delay_ms)
+{
+    mqrt_after(seat->group->core, &seat->timer, delay_ms, on_timer);
+}
+
+void mqrt_seat_succeed(mqrt_seat *seat)
 {
     bool is_current = seat->announced_epoch_ms == seat->group->subscribed_epoch_ms;
     seat->backoff_ms = 0;
-    mqrt_after(seat->group->core, &seat->timer, is_current ? HEARTBEAT_INTERVAL_MS : 0, on_timer);
+    mqrt_seat_continue(seat, is_current ? HEARTBEAT_INTERVAL_MS : 0);
     if (is_current && !mqrt_seat_is_joined(seat))
         become_joined(seat);
     refresh_queues(seat);
 }
 
-static void on_heartbeat(mqrt_rpc *rpc, mqrt_reply *reply)
+void mqrt_seat_fail(mqrt_seat *seat, const mqrt_reply *reply)
 {
-    mqrt_seat *seat = MQRT_OWNER(rpc, mqrt_seat, rpc);
     mqrt_group *group = seat->group;
-    if (reply->code == MQRT_SUCCESS) {
-        succeed(seat);
-        return;
-    }
     mqrt_complain(group->core, mqrt_reply_is_refusal(reply) ? MQRT_ERROR : MQRT_WARN,
                   "%s: cannot join at %s, and will try again: %s", group->name, seat->broker->name,
                   mqrt_reply_explain(reply));
     try_again(seat);
+}
+
+/* Why a broker of that version cannot serve a group of this name, for the caller to free; or NULL.
+ * From 5.0 to 5.3.3 a retry topic's name may be longer than other topics'. */
+static char *name_fault(const mqrt_group *group, int32_t version)
+{
+    bool is_checked = version > VERSION_5_3_3;
+    const char *prefix =
+        is_checked || version < MQRT_VERSION_5 ? MQRT_RETRY_PREFIX : MQRT_DLQ_PREFIX;
+    size_t limit = MAX_TOPIC_BYTES - strlen(prefix), bytes = strlen(group->name);
+    if (bytes <= limit || !(is_checked || mqrt_group_is_clustered(group)))
+        return NULL;
+    return mqrt_format("it has %zu bytes, and this broker's limit is %zu, so that %sGROUP fits a "
+                       "topic's %d",
+                       bytes, limit, prefix, MAX_TOPIC_BYTES);
+}
+
+static void on_heartbeat(mqrt_rpc *rpc, mqrt_reply *reply)
+{
+    mqrt_seat *seat = MQRT_OWNER(rpc, mqrt_seat, rpc);
+    char *fault = reply->frame ? name_fault(seat->group, reply->frame->version) : NULL;
+    if (fault) {
+        mqrt_group_refuse(seat->group, "the group's name is too long", fault);
+        free(fault);
+        try_again(seat);
+    } else if (reply->code != MQRT_SUCCESS) {
+        mqrt_seat_fail(seat, reply);
+    } else if (!mqrt_admission_confirm(seat)) {
+        mqrt_seat_succeed(seat);
+    }
 }
 
 /* The next SQL92 filter that the broker has not seen, or NULL. It would take a malformed one in a
@@ -239,7 +278,7 @@ static void on_filter_checked(mqrt_rpc *rpc, mqrt_reply *reply)
         seat->filters_checked++;
         on_timer(&seat->timer);
     } else {
-        on_heartbeat(rpc, reply);
+        mqrt_seat_fail(seat, reply);
     }
 }
 
@@ -261,8 +300,8 @@ static void on_timer(mqrt_timer *timer)
         mqrt_json_write(&body, "}");
         mqrt_rpc_post(&seat->rpc, seat->peer, MQRT_REQ_CHECK_FILTER, &body, on_filter_checked);
     } else if (group->mode == MQRT_PEEK) {
-        succeed(seat);
-    } else {
+        mqrt_seat_succeed(seat);
+    } else if (!mqrt_admission_check(seat)) {
         write_heartbeat(&body, group);
         mqrt_rpc_post(&seat->rpc, seat->peer, MQRT_REQ_HEARTBEAT, &body, on_heartbeat);
     }
@@ -284,10 +323,12 @@ void mqrt_seat_join(mqrt_seat *seat)
         on_timer(&seat->timer);
 }
 
-bool mqrt_seat_serves(const mqrt_seat *seat, const mqrt_feed *feed)
+bool mqrt_seat_serves(mqrt_seat *seat, const mqrt_feed *feed)
 {
-    return mqrt_seat_is_joined(seat) &&
-           (!feed->sql || seat->filters_checked == seat->group->feeds.count);
+    bool is_compared = feed->compared || seat->admission.step == MQRT_ADMISSION_PASSED;
+    return mqrt_seat_is_joined(seat) && is_compared &&
+           (!feed->sql || seat->filters_checked == seat->group->feeds.count) &&
+           mqrt_access_allows(seat, feed);
 }
 
 void mqrt_seat_remind(mqrt_seat *seat)
@@ -302,7 +343,8 @@ void mqrt_seat_resubscribe(mqrt_seat *seat)
         return;
     mqrt_rpc_cancel(&seat->rpc);
     seat->filters_checked = 0;
-    mqrt_after(seat->group->core, &seat->timer, 0, on_timer);
+    seat->admission.step = MQRT_ADMISSION_FIRST_CHECK;
+    mqrt_seat_continue(seat, 0);
 }
 
 void mqrt_seat_disconnected(mqrt_seat *seat, const char *why)
@@ -323,7 +365,7 @@ void mqrt_seat_disconnected(mqrt_seat *seat, const char *why)
     MQRT_LIST_EACH (pq, seat->held, mqrt_pq, seated) {
         mqrt_lease_distrust(&pq->lease);
         pq->committer.in_doubt = true;
-        pq->puller.at_end = false;
+        pq->puller.at_end = pq->puller.at_bound;
     }
 }
 

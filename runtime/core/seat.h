@@ -3,6 +3,8 @@
 #ifndef MQRT_SEAT_H
 #define MQRT_SEAT_H
 
+#include "core/access.h"
+#include "core/admission.h"
 #include "core/commit.h"
 #include "core/fence.h"
 
@@ -30,6 +32,8 @@ struct mqrt_seat {
     int64_t backoff_ms;
 
     mqrt_list held; /* The group's process queues on this broker that are not idle. */
+    mqrt_admission admission;
+    MQRT_VEC(mqrt_access *) accesses;
     mqrt_fence fence;
     MQRT_VEC(mqrt_primer) primers;
 };
@@ -41,13 +45,20 @@ void mqrt_seat_free(mqrt_seat *seat);
 void mqrt_seat_join(mqrt_seat *seat);
 void mqrt_seat_leave(mqrt_seat *seat);
 
-/* Whether `feed` may be pulled: the seat is joined, and the broker has accepted its filter. */
-bool mqrt_seat_serves(const mqrt_seat *seat, const mqrt_feed *feed);
+/* Whether `feed` may be pulled: the seat is joined, its filter has passed the checks, and the
+ * broker lets the group read it. */
+bool mqrt_seat_serves(mqrt_seat *seat, const mqrt_feed *feed);
 
 /* The broker seems not to know us: sends a heartbeat soon. */
 void mqrt_seat_remind(mqrt_seat *seat);
 void mqrt_seat_resubscribe(mqrt_seat *seat);
 void mqrt_seat_disconnected(mqrt_seat *seat, const char *why);
+
+/* For admission.c, whose checks are steps of joining: takes the next step after a pause; ends the
+ * last step; logs a step's failure, and tries again. */
+void mqrt_seat_continue(mqrt_seat *seat, int64_t delay_ms);
+void mqrt_seat_succeed(mqrt_seat *seat);
+void mqrt_seat_fail(mqrt_seat *seat, const mqrt_reply *reply);
 
 static inline bool mqrt_seat_is_joined(const mqrt_seat *seat)
 {

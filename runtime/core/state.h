@@ -1,7 +1,8 @@
 /* What every part of the core shares: the clock, timers, the log and the way out to the driver.
  *
  * Peers, brokers, routes, groups, feeds, seats and process queues are made on first use and live as
- * long as the core, so a pointer to one is always good. Everything else is owned by one of those,
+ * long as the core, so a pointer to one is always good; only a route that was borrowed may go
+ * sooner. Everything else is owned by one of those,
  * which cancels its timers and requests before letting go of it. */
 #ifndef MQRT_STATE_H
 #define MQRT_STATE_H
@@ -55,6 +56,7 @@ struct mqrt_core {
     size_t favourite_namesrv;
     MQRT_VEC(mqrt_broker *) brokers;
     MQRT_VEC(mqrt_route *) routes;
+    mqrt_list unused_routes; /* The longest unused comes first. */
 
     MQRT_VEC(mqrt_group *) groups;
     mqrt_list stirred;      /* Inboxes that may have a job for an idle worker. */

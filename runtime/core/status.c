@@ -1,6 +1,7 @@
 #include "core/status.h"
 
 #include "core/group.h"
+#include "core/obstacle.h"
 #include "core/process_queue.h"
 #include "core/route.h"
 #include "core/seat.h"
@@ -36,6 +37,9 @@ static condition condition_of(const mqrt_pq *pq)
 
     if (mqrt_seat_is_away(pq->seat))
         return (condition){"disconnected", pq->seat->away_since_ms};
+    const mqrt_access *access = mqrt_access_to(pq->seat, pq->feed);
+    if (access && access->refusal && !head)
+        return (condition){"forbidden", access->refused_since_ms};
     if (pq->state == MQRT_PQ_WAITING)
         return (condition){"fenced", pq->since_ms};
     if (pq->state == MQRT_PQ_STARTING)
@@ -132,11 +136,19 @@ static void write_members(mqrt_buf *json, const mqrt_roster *roster)
     mqrt_json_write(json, "]");
 }
 
+static const char *repeated_id(const mqrt_group *group)
+{
+    MQRT_EACH (seat, group->seats)
+        if (seat->admission.id_in_use && !group->admitted)
+            return group->core->id;
+    return group->rebalance.roster.repeated;
+}
+
 static void write_cluster(mqrt_buf *json, const mqrt_group *group)
 {
     write_members(json, &group->rebalance.roster);
-    if (group->rebalance.roster.repeated)
-        mqrt_json_write(json, ",'repeated_id':%s", group->rebalance.roster.repeated);
+    if (repeated_id(group))
+        mqrt_json_write(json, ",'repeated_id':%s", repeated_id(group));
     mqrt_json_write(json, ",'subscriptions':[");
     MQRT_EACH (feed, group->feeds)
         if (feed->subscribed && !feed->is_retry)
@@ -148,7 +160,8 @@ static void write_cluster(mqrt_buf *json, const mqrt_group *group)
             mqrt_json_write(json, "%,{'name':%s,'address':%s,'master':%b,'connected':%b}",
                             seat->broker->name, seat->broker->peer->address,
                             seat->broker->is_master, mqrt_seat_is_joined(seat));
-    mqrt_json_write(json, "]");
+    mqrt_json_write(json, "],'obstacles':");
+    mqrt_obstacles_write(json, group);
 }
 
 static void write_tally(mqrt_buf *json, const mqrt_tally *tally)

@@ -5,6 +5,7 @@
  *   group: { name, mode, order, state, ready, paused, script_hash, workers, rebalances,
  *            buffered_bytes, members: [id], repeated_id?, subscriptions: [{ topic, expression, sql,
  *            missing }], brokers: [{ name, address, master, connected }], queues: [queue],
+ *            obstacles: [{ kind, topic, broker, text }],
  *            results: { done, retry, wait, dead }, timeouts,
  *            handler: { seconds, bounds: [seconds], counts: [calls; one more than bounds] } }
  *
@@ -16,7 +17,10 @@
  *
  * Groups are in the order of their creation, and queues are sorted. `phase` is the queue's place in
  * the hand-over; `state` is what an operator wants to know, and has lasted for `since_ms`. `offset`
- * is the commit point, and `max` the queue's end as of the last pull. */
+ * is the commit point, and `max` the queue's end as of the last pull.
+ *
+ * An obstacle keeps stored messages from being read. Its kind is "permission", "write_only",
+ * "static", "forbidden", "down" or "replica", and its text is a whole statement. */
 #ifndef MQRT_STATUS_H
 #define MQRT_STATUS_H
 

@@ -147,6 +147,7 @@ static mqrt_group_options check_group_options(lua_State *L, int table)
         .name = mqrt_lua_text_field(L, table, "name"),
         .mode = (mqrt_mode)option_field(L, table, "mode", modes),
         .order = (mqrt_order)option_field(L, table, "order", orders),
+        .allow_resubscribe = mqrt_lua_bool_field(L, table, "allow_resubscribe"),
         .tuning = check_tuning(L, table),
     };
     mqrt_subscription *list =

@@ -56,6 +56,24 @@ function groups.describe_subscriptions(c)
   return table.concat(parts, ", ")
 end
 
+---Whether `is` has every subscription of `was`. It may have more topics.
+---@param is mqrt.Outline
+---@param was mqrt.Outline
+---@return boolean
+local function keeps_subscriptions(is, was)
+  local by_topic = {}
+  for _, subscription in ipairs(is.subscriptions) do
+    by_topic[subscription.topic] = subscription
+  end
+  for _, old in ipairs(was.subscriptions) do
+    local new = by_topic[old.topic]
+    if not new or new.expression ~= old.expression or new.sql ~= old.sql then
+      return false
+    end
+  end
+  return true
+end
+
 ---Why `new` cannot replace `old` in a running process, if it cannot.
 ---@param old mqrt.Outline[]
 ---@param new mqrt.Outline[]
@@ -72,11 +90,13 @@ function groups.refuse_change(old, new, allow_resubscribe)
         return ("a reload cannot change %s, from %s to %s; restart instead"):format(name, was[name], is[name])
       end
     end
-    local before, after = groups.describe_subscriptions(was), groups.describe_subscriptions(is)
-    if before ~= after and not allow_resubscribe then
+    if (was.run or false) ~= (is.run or false) then
+      return "a reload cannot change between a handler and run, which finish messages differently; restart instead"
+    end
+    if not allow_resubscribe and not keeps_subscriptions(is, was) then
       local text = "a reload cannot change subscribe, from %s to %s, without --allow-resubscribe: "
         .. "members whose subscriptions differ lose messages"
-      return text:format(before, after)
+      return text:format(groups.describe_subscriptions(was), groups.describe_subscriptions(is))
     end
   end
 end

@@ -242,7 +242,7 @@ function task.message(index) end
 function task.judge(index, verdict, seconds, detail) end
 
 ---@param index integer
----@param key string
+---@param key string? Nil if the key function failed.
 function task.set_key(index, key) end
 
 ---@return mqrt.Queue[] queues Those of a notice.

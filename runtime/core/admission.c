@@ -1,0 +1,248 @@
+#include "core/admission.h"
+
+#include "core/group.h"
+#include "core/route.h"
+#include "core/seat.h"
+
+enum {
+    /* A member answers from its I/O thread. The connection of a dead machine never does. */
+    LIFE_SIGN_TIMEOUT_MS = 1000,
+    POLL_MS = 400,
+    /* Keeps apart two processes that step back at the same moment. */
+    JITTER_MS = 1000,
+};
+
+static bool has_filters_to_compare(const mqrt_group *group)
+{
+    MQRT_EACH (feed, group->feeds)
+        if (feed->subscribed && !feed->compared)
+            return true;
+    return false;
+}
+
+static bool is_registered(const mqrt_seat *seat)
+{
+    return seat->peer && seat->peer->open && seat->admission.connection == seat->peer->connection;
+}
+
+static void ask(mqrt_seat *seat, int code, int64_t timeout_ms, mqrt_rpc_fn *done)
+{
+    mqrt_frame request = {.code = code};
+    mqrt_frame_set(&request, "consumerGroup", seat->group->name);
+    if (code == MQRT_REQ_RUNNING_INFO) {
+        mqrt_frame_set(&request, "clientId", seat->group->core->id);
+        mqrt_frame_set(&request, "jstackEnable", "false");
+    }
+    mqrt_rpc_send(&seat->rpc, seat->peer, &request, timeout_ms, done);
+}
+
+/* Any other failure means that there is nothing to see, or that this account may not see it. */
+static bool is_worth_repeating(const mqrt_reply *reply)
+{
+    return reply->code == MQRT_NO_REPLY || reply->code == MQRT_BUSY;
+}
+
+static void pass(mqrt_seat *seat)
+{
+    mqrt_admission *admission = &seat->admission;
+    if (admission->step == MQRT_ADMISSION_FIRST_CHECK) {
+        admission->step = MQRT_ADMISSION_HEARTBEAT;
+        admission->connection = seat->peer->connection;
+        mqrt_seat_continue(seat, 0);
+    } else {
+        admission->step = MQRT_ADMISSION_PASSED;
+        mqrt_admission_review(seat->group);
+        mqrt_seat_succeed(seat);
+    }
+}
+
+/* ---- The subscriptions ---- */
+
+/* What is wrong with ours beside `theirs`, for the caller to free; or NULL. */
+static char *find_conflict(const mqrt_group *group, const mqrt_json *theirs)
+{
+    const char *topic = theirs->key ? theirs->key->text : "";
+    const char *expression = mqrt_json_text(mqrt_json_get(theirs, "subString"));
+    const mqrt_feed *feed = mqrt_group_feed(group, topic);
+    if (!expression || mqrt_str_starts(mqrt_str_of(topic), MQRT_RETRY_PREFIX))
+        return NULL;
+    if (feed && feed->subscribed && !feed->compared && !mqrt_audit_same_filter(feed, theirs))
+        return mqrt_format(
+            "the running members filter %s by %s\"%s\" and this one by %s\"%s\", so each would "
+            "skip messages that the other wants. To change a filter safely, stop every member and "
+            "then start the new ones, or use a new group",
+            topic, mqrt_audit_is_sql(theirs) ? "SQL92 " : "", expression, feed->sql ? "SQL92 " : "",
+            feed->expression);
+    if ((!feed || !feed->subscribed) && !group->compared)
+        return mqrt_format("the running members take topic %s and this one does not, so some of "
+                           "its queues would go unread. To drop a topic safely, stop every member "
+                           "and then start the new ones",
+                           topic);
+    return NULL;
+}
+
+static void on_subscriptions(mqrt_rpc *rpc, mqrt_reply *reply)
+{
+    mqrt_seat *seat = MQRT_OWNER(rpc, mqrt_seat, rpc);
+    mqrt_group *group = seat->group;
+    if (is_worth_repeating(reply)) {
+        mqrt_seat_fail(seat, reply);
+        return;
+    }
+    mqrt_json *json = mqrt_reply_json(reply);
+    char *conflict = NULL;
+    MQRT_JSON_EACH (theirs, mqrt_json_get(json, "subscriptionTable"))
+        conflict = conflict ? conflict : find_conflict(group, theirs);
+    mqrt_json_free(json);
+    if (!conflict) {
+        pass(seat);
+        return;
+    }
+    mqrt_complain(group->core, MQRT_ERROR,
+                  "%s: subscriptions differ: %s. --allow-resubscribe joins all the same",
+                  group->name, conflict);
+    free(conflict);
+    mqrt_announce(group->core, MQRT_NEWS_REFUSED);
+}
+
+static void check_subscriptions(mqrt_seat *seat)
+{
+    if (seat->admission.has_others && has_filters_to_compare(seat->group))
+        ask(seat, MQRT_REQ_CONNECTIONS, MQRT_RPC_TIMEOUT_MS, on_subscriptions);
+    else
+        pass(seat);
+}
+
+void mqrt_admission_review(mqrt_group *group)
+{
+    bool has_passed = false;
+    MQRT_EACH (seat, group->seats) {
+        bool is_out_of_reach =
+            seat->state == MQRT_SEAT_EMPTY || (mqrt_seat_is_away(seat) && seat->tried);
+        if (seat->admission.step == MQRT_ADMISSION_PASSED)
+            has_passed = true;
+        else if (!is_out_of_reach)
+            return;
+    }
+    group->compared |= has_passed;
+    MQRT_EACH (feed, group->feeds)
+        feed->compared |= has_passed && feed->subscribed;
+}
+
+/* ---- The id ---- */
+
+/* A process that has only lost its connection is listed again within the head start. */
+static void postpone(mqrt_seat *seat)
+{
+    const mqrt_core *core = seat->group->core;
+    uint64_t seed = core->id_bits[0] ^ (uint64_t)core->now_ms;
+    seat->admission.wait_until_ms =
+        core->now_ms + MQRT_HEAD_START_MS + (int64_t)(mqrt_random(&seed) % JITTER_MS);
+}
+
+/* Leaves every broker, or each of two processes could keep the other from one of them. Closing is
+ * the only way to leave that a heartbeat in flight cannot undo. */
+static void step_back(mqrt_seat *seat)
+{
+    mqrt_group *group = seat->group;
+    mqrt_complain(group->core, MQRT_ERROR,
+                  "%s: another running member has the id %s, so this one takes no queue until that "
+                  "one stops; give each its own --id",
+                  group->name, group->core->id);
+    MQRT_EACH (each, group->seats) {
+        postpone(each);
+        if (is_registered(each))
+            mqrt_peer_close(each->peer, "another member has this id");
+    }
+    mqrt_seat_continue(seat, POLL_MS);
+}
+
+static void check_waiting_time(mqrt_seat *seat)
+{
+    int64_t left_ms = seat->admission.wait_until_ms - seat->group->core->now_ms;
+    if (left_ms > 0 && !seat->group->admitted)
+        mqrt_seat_continue(seat, MQRT_MIN(left_ms, POLL_MS));
+    else
+        check_subscriptions(seat);
+}
+
+static void on_life_sign(mqrt_rpc *rpc, mqrt_reply *reply)
+{
+    mqrt_seat *seat = MQRT_OWNER(rpc, mqrt_seat, rpc);
+    if (!seat->peer->open || reply->code == MQRT_BUSY) {
+        mqrt_seat_fail(seat, reply);
+        return;
+    }
+    /* An account that may not ask waits until the broker drops the other connection. */
+    seat->admission.id_in_use = reply->code == MQRT_SUCCESS || mqrt_reply_is_refusal(reply);
+    if (seat->admission.id_in_use && !seat->group->admitted)
+        step_back(seat);
+    else
+        check_waiting_time(seat);
+}
+
+/* Gives how often the broker lists our id. */
+static size_t read_members(mqrt_seat *seat, const mqrt_reply *reply)
+{
+    mqrt_json *json = mqrt_reply_json(reply);
+    size_t listed = 0, same = 0;
+    MQRT_JSON_EACH (id, mqrt_json_get(json, "consumerIdList")) {
+        listed++;
+        same += strcmp(id->text, seat->group->core->id) == 0;
+    }
+    mqrt_json_free(json);
+    seat->admission.has_others = listed > same;
+    return same;
+}
+
+static void on_members(mqrt_rpc *rpc, mqrt_reply *reply)
+{
+    mqrt_seat *seat = MQRT_OWNER(rpc, mqrt_seat, rpc);
+    mqrt_admission *admission = &seat->admission;
+    if (is_worth_repeating(reply)) {
+        if (admission->id_in_use)
+            postpone(seat);
+        mqrt_seat_fail(seat, reply);
+        return;
+    }
+    size_t same_ids = read_members(seat, reply);
+    if (seat->group->admitted || is_registered(seat)) {
+        if (!seat->group->admitted && same_ids > admission->same_ids + 1)
+            step_back(seat);
+        else
+            check_subscriptions(seat);
+        return;
+    }
+    admission->same_ids = same_ids;
+    if (same_ids == 0)
+        check_waiting_time(seat);
+    else if (admission->id_in_use)
+        step_back(seat);
+    else
+        ask(seat, MQRT_REQ_RUNNING_INFO, LIFE_SIGN_TIMEOUT_MS, on_life_sign);
+}
+
+/* ---- The steps ---- */
+
+bool mqrt_admission_check(mqrt_seat *seat)
+{
+    mqrt_admission *admission = &seat->admission;
+    const mqrt_group *group = seat->group;
+    if (!mqrt_group_is_clustered(group) || (group->admitted && !has_filters_to_compare(group)))
+        admission->step = MQRT_ADMISSION_PASSED;
+    else if (!is_registered(seat))
+        admission->step = MQRT_ADMISSION_FIRST_CHECK;
+
+    if (admission->step == MQRT_ADMISSION_HEARTBEAT || admission->step == MQRT_ADMISSION_PASSED)
+        return false;
+    ask(seat, MQRT_REQ_MEMBERS, MQRT_RPC_TIMEOUT_MS, on_members);
+    return true;
+}
+
+bool mqrt_admission_confirm(mqrt_seat *seat)
+{
+    if (seat->admission.step != MQRT_ADMISSION_HEARTBEAT)
+        return false;
+    seat->admission.step = MQRT_ADMISSION_SECOND_CHECK;
+    return mqrt_admission_check(seat);
+}
