@@ -37,12 +37,33 @@ static void on_assignment(mqrt_rpc *rpc, mqrt_reply *reply)
             mqrt_group_refuse(group, "allocate = \"broker\" needs RocketMQ 5",
                               mqrt_reply_explain(reply));
         else if (reply->code != MQRT_SUCCESS)
-            mqrt_complain(group->core, MQRT_WARN, "%s: cannot get the assignment of %s: %s",
-                          group->name, feed->route->topic, mqrt_reply_explain(reply));
+            mqrt_complain(group->core, mqrt_reply_is_refusal(reply) ? MQRT_ERROR : MQRT_WARN,
+                          "%s: cannot get the assignment of %s: %s", group->name,
+                          feed->route->topic, mqrt_reply_explain(reply));
     }
     free(taken.at);
     mqrt_json_free(json);
     ask_next(group);
+}
+
+/* Divides the group's retry queues as the broker's AVG would. They are always pulled, so the broker
+ * has nothing to add, and under ACL 5.5 refuses the question to an account with the usual rights.
+ */
+static void divide_retries(mqrt_feed *feed)
+{
+    const mqrt_names *members = &feed->group->rebalance.roster.members;
+    mqrt_pqs all = mqrt_rebalance_offer(feed);
+    for (size_t i = 0; i < members->count; i++) {
+        if (strcmp(members->at[i], feed->group->core->id) != 0)
+            continue;
+        size_t each = all.count / members->count, rest = all.count % members->count;
+        mqrt_pqs taken = {0};
+        for (size_t n = 0; n < each + (i < rest); n++)
+            MQRT_PUSH(taken, all.at[i * each + MQRT_MIN(i, rest) + n]);
+        mqrt_rebalance_apply(feed, &taken);
+        free(taken.at);
+    }
+    free(all.at);
 }
 
 static void ask_next(mqrt_group *group)
@@ -53,9 +74,8 @@ static void ask_next(mqrt_group *group)
         mqrt_seat *arbiter = feed->subscribed ? mqrt_rebalance_arbiter(group, feed) : NULL;
         if (!arbiter)
             continue;
-        /* The broker keeps the route that it finds at the first question for up to 30 s. */
-        if (mqrt_feed_is_forming(feed)) {
-            rebalance->unanswered = true;
+        if (feed->is_retry) {
+            divide_retries(feed);
             continue;
         }
         mqrt_buf body = {0};

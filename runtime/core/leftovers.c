@@ -1,5 +1,6 @@
 #include "core/leftovers.h"
 
+#include "core/group.h"
 #include "core/process_queue.h"
 #include "core/route.h"
 #include "core/seat.h"
@@ -17,12 +18,37 @@ static bool is_pulled_at(const mqrt_feed *feed, const mqrt_seat *seat)
     return false;
 }
 
+static bool is_ours_to_pop(const mqrt_pq *pq)
+{
+    return !pq->feed->route->missing && is_pulled_at(pq->feed->origin, pq->seat);
+}
+
+/* The next rebalance asks again after a failure. */
+static void on_offset(mqrt_rpc *rpc, mqrt_reply *reply)
+{
+    mqrt_pq *pq = MQRT_OWNER(rpc, mqrt_pq, leftovers.rpc);
+    pq->leftovers.has_offset = reply->code == MQRT_SUCCESS;
+    mqrt_pq_want(pq, pq->leftovers.has_offset && is_ours_to_pop(pq));
+}
+
+static void review_queue(mqrt_pq *pq)
+{
+    mqrt_leftovers *leftovers = &pq->leftovers;
+    bool is_ours = is_ours_to_pop(pq);
+    bool can_ask =
+        mqrt_seat_is_joined(pq->seat) && pq->seat->broker->peer->version >= MQRT_VERSION_5;
+    if (is_ours && can_ask && !leftovers->has_offset && !mqrt_rpc_is_busy(&leftovers->rpc))
+        mqrt_offset_query(&leftovers->rpc, pq, on_offset);
+    mqrt_pq_want(pq, is_ours && leftovers->has_offset);
+}
+
 static void review(mqrt_feed *feed)
 {
     MQRT_EACH (entry, feed->route->entries)
-        mqrt_pq_of(feed, entry.broker, 0, true);
+        if (mqrt_route_find(feed->origin->route, entry.broker))
+            mqrt_pq_of(feed, entry.broker, 0, true);
     MQRT_EACH (pq, feed->queues)
-        mqrt_pq_want(pq, !feed->route->missing && is_pulled_at(feed->origin, pq->seat));
+        review_queue(pq);
 }
 
 void mqrt_leftovers_review(mqrt_group *group)

@@ -4,7 +4,15 @@
 #ifndef MQRT_LEFTOVERS_H
 #define MQRT_LEFTOVERS_H
 
-#include "core/group.h"
+#include "core/rpc.h"
+#include "wire/record.h"
+
+/* A group named GROUP_TOPIC has a retry topic of the same name. The broker stores an offset there
+ * for our group once that has popped, so the offset tells the two apart. */
+typedef struct mqrt_leftovers {
+    mqrt_rpc rpc;
+    bool has_offset;
+} mqrt_leftovers;
 
 /* Brokers join the group's name to the topic's with one of these, as they are set up. A ticket's
  * retry marker says which, counting from 1. */

@@ -34,6 +34,18 @@ void mqrt_notice_catch_up(mqrt_worker *worker)
                 tell(worker, pq, MQRT_JOB_ASSIGN);
 }
 
+bool mqrt_notice_is_revoking(const mqrt_pq *pq, int64_t stuck_since_ms)
+{
+    MQRT_LIST_EACH (worker, pq->group->inbox.workers, mqrt_worker, enrolled) {
+        if (worker->claimed && worker->started_us / 1000 <= stuck_since_ms)
+            continue;
+        MQRT_EACH (notice, worker->notices)
+            if (notice.kind == MQRT_JOB_REVOKE && notice.pq == pq)
+                return true;
+    }
+    return false;
+}
+
 bool mqrt_notice_is_due(mqrt_worker *worker)
 {
     if (worker->notices.count == 0)
@@ -75,9 +87,12 @@ static void remove_notices(mqrt_worker *worker, size_t first, size_t count)
     if (count == 0)
         return;
     mqrt_notice *notices = worker->notices.at + first;
-    for (size_t i = 0; i < count; i++)
-        if (notices[i].kind == MQRT_JOB_REVOKE && --notices[i].pq->revocations == 0)
+    for (size_t i = 0; i < count; i++) {
+        if (notices[i].kind == MQRT_JOB_REVOKE) {
+            notices[i].pq->revocations--;
             mqrt_lane_step_soon(&notices[i].pq->lane);
+        }
+    }
     worker->group->inbox.notices -= count;
     worker->notices.count -= count;
     memmove(notices, notices + count, (worker->notices.count - first) * sizeof *notices);

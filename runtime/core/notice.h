@@ -10,6 +10,10 @@ void mqrt_notice_post(mqrt_pq *pq, mqrt_job_kind kind);
 /* Tells a new worker of the queues that are assigned already. */
 void mqrt_notice_catch_up(mqrt_worker *worker);
 
+/* Whether a worker has yet to finish on_revoke for `pq`. One that has been in the same job since
+ * `stuck_since_ms` does not count. */
+bool mqrt_notice_is_revoking(const mqrt_pq *pq, int64_t stuck_since_ms);
+
 bool mqrt_notice_is_due(mqrt_worker *worker);
 
 /* A job of as many notices of one kind as stand first in line. They stay there until finished. */

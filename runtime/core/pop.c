@@ -13,6 +13,7 @@ enum {
     SHORTEST_POLL_MS = 50,
     INVISIBLE_MS = 30000,
     RELEASED_INVISIBLE_MS = 1000,
+    VERSION_5_1_1 = 435,
 };
 
 static mqrt_pq *pq_of(const mqrt_receipt *receipt)
@@ -200,7 +201,10 @@ static void take_record(mqrt_pq *pq, mqrt_batch *batch, const mqrt_record *recor
     slot->receipt->slot = slot;
     slot->receipt->ticket = ticket_of(batch->reply, record);
     int32_t id = MQRT_CLAMP(record->queue_id, 0, MQRT_MAX_QUEUES);
-    slot->receipt->queue = &mqrt_pq_of(origin_of(pq), pq->seat->broker, id, false)->name;
+    mqrt_pq *queue = mqrt_pq_of(origin_of(pq), pq->seat->broker, id, false);
+    slot->receipt->queue = &queue->name;
+    if (slot->receipt->ticket.retry_marker == 0)
+        mqrt_pop_start_remember(queue, record);
     renew_later(slot->receipt, pq->group->core->now_ms);
     if (mqrt_feed_wants(pq->feed, record))
         mqrt_lane_admit(&pq->lane, slot, record);
@@ -232,13 +236,23 @@ static void decline_messages(const mqrt_pq *pq, const mqrt_frame *reply)
     }
 }
 
+/* A pop that the broker finds too old to serve gets the same code as one that finds nothing. */
+static bool says_empty(const mqrt_reply *reply)
+{
+    return reply->code == MQRT_NOTHING_NEW ||
+           (reply->code == MQRT_POLL_TIMEOUT &&
+            !mqrt_str_has(reply->frame->remark, "timeout too much"));
+}
+
 static void take_reply(mqrt_pull *pull, mqrt_reply *reply)
 {
     mqrt_pq *pq = pull->pq;
     mqrt_puller *puller = &pq->puller;
     puller->heard_ms = pq->group->core->now_ms;
-    bool is_empty = reply->code == MQRT_POLL_TIMEOUT || reply->code == MQRT_NOTHING_NEW;
+    bool is_empty = says_empty(reply);
     if (!is_empty && reply->code != MQRT_SUCCESS) {
+        if (reply->code == MQRT_NO_TOPIC)
+            mqrt_pop_start_reset(pq);
         mqrt_puller_fail(puller, reply);
         return;
     }
@@ -283,7 +297,9 @@ void mqrt_pop_send(mqrt_pull *pull)
     mqrt_frame_set_int(&request, "maxMsgNums", POP_COUNT);
     mqrt_frame_set_int(&request, "invisibleTime", INVISIBLE_MS);
     mqrt_frame_set_int(&request, "pollTime", pull->held ? POLL_MS : 0);
-    mqrt_frame_set_int(&request, "bornTime", pull->sent_epoch_ms);
+    /* The poll time counts from this, on the broker's clock. Since 5.1.1, 0 means "on arrival". */
+    bool is_old_broker = pq->seat->broker->peer->version < VERSION_5_1_1;
+    mqrt_frame_set_int(&request, "bornTime", is_old_broker ? pull->sent_epoch_ms : 0);
     /* From the first message: `from` has had its say, so a queue with no offset is a new one. */
     mqrt_frame_set_int(&request, "initMode", 0);
     mqrt_frame_set(&request, "expType", pq->feed->sql ? "SQL92" : "TAG");

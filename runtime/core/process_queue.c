@@ -8,6 +8,7 @@
 enum {
     LAST_COMMIT_PATIENCE_MS = 4000, /* Enough for one request to time out and another to pass. */
     UNLOCK_PATIENCE_MS = 2000,
+    LONGEST_EXTRA_REVOKE_MS = 15000,
     MODE_SWITCH_POLL_MS = 50,
 };
 
@@ -61,6 +62,7 @@ static void start_generation(mqrt_pq *pq)
     int64_t point = mqrt_commit_point(pq);
     pq->generation++;
     mqrt_starter_cancel(&pq->starter);
+    mqrt_pop_start_reset(pq);
     mqrt_puller_reset(&pq->puller);
     mqrt_lane_clear(&pq->lane);
     pq->window.end = point;
@@ -70,6 +72,7 @@ void mqrt_pq_deinit(mqrt_pq *pq)
 {
     start_generation(pq);
     mqrt_lane_deinit(&pq->lane);
+    mqrt_rpc_cancel(&pq->leftovers.rpc);
 }
 
 /* ---- Entering a state ---- */
@@ -124,6 +127,17 @@ static void let_go(mqrt_pq *pq)
     pq->placed = pq->lane.paused = false;
 }
 
+static bool is_about_to_be_popped(const mqrt_pq *pq)
+{
+    if (pq->popped || !pq->group->tuning.broker_assigns)
+        return false;
+    MQRT_LIST_EACH (other, pq->seat->held, mqrt_pq, seated)
+        if (other->feed == pq->feed && other->popped && other->wanted &&
+            (other->name.id == MQRT_EVERY_QUEUE || other->name.id == pq->name.id))
+            return true;
+    return false;
+}
+
 static void enter(mqrt_pq *pq, mqrt_pq_state state)
 {
     mqrt_group *group = pq->group;
@@ -153,10 +167,12 @@ static void enter(mqrt_pq *pq, mqrt_pq_state state)
         }
         break;
     case MQRT_PQ_RUNNING:
+        pq->pop_history = (mqrt_pop_history){0};
         announce(pq, true);
         break;
     case MQRT_PQ_DRAINING:
         mqrt_starter_cancel(&pq->starter);
+        mqrt_pop_start_reset(pq);
         if (!pq->popped)
             mqrt_puller_abandon(&pq->puller);
         be_patient(pq, group->tuning.handoff_timeout_ms);
@@ -182,6 +198,8 @@ static void enter(mqrt_pq *pq, mqrt_pq_state state)
                      MQRT_PQ_ARGS(pq), (long long)mqrt_commit_point(pq));
             group->core->unsaved |= group->core->stopping;
         }
+        if (pq->placed && is_about_to_be_popped(pq))
+            mqrt_pop_start_limit(pq, mqrt_commit_point(pq));
         let_go(pq);
         be_patient(pq, UNLOCK_PATIENCE_MS);
         mqrt_fence_review(&pq->seat->fence);
@@ -235,9 +253,19 @@ static bool awaits_last_word(const mqrt_pq *pq)
     return false;
 }
 
-static bool has_revoked(const mqrt_pq *pq)
+/* Draining may have used up handoff_timeout. So on_revoke gets that time again before the last
+ * commit, except on the workers that are stuck in a handler. */
+static bool has_revoked(mqrt_pq *pq)
 {
-    return pq->overdue || (pq->revocations == 0 && !awaits_last_word(pq));
+    if (!pq->overdue)
+        return pq->revocations == 0 && !awaits_last_word(pq);
+    mqrt_core *core = pq->group->core;
+    int64_t timeout_ms = pq->group->tuning.handoff_timeout_ms;
+    int64_t left_ms = pq->since_ms + MQRT_MIN(timeout_ms, LONGEST_EXTRA_REVOKE_MS) - core->now_ms;
+    if (left_ms <= 0 || !mqrt_notice_is_revoking(pq, pq->since_ms - timeout_ms))
+        return true;
+    mqrt_after(core, &pq->timer, left_ms, on_timer);
+    return false;
 }
 
 static bool has_released(const mqrt_pq *pq)

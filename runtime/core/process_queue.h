@@ -11,6 +11,8 @@
 #include "core/commit.h"
 #include "core/fence.h"
 #include "core/lane.h"
+#include "core/leftovers.h"
+#include "core/pop_start.h"
 #include "core/pull_queue.h"
 #include "core/start.h"
 
@@ -57,6 +59,10 @@ struct mqrt_pq {
     mqrt_window window;
     mqrt_lane lane;
     mqrt_committer committer;
+
+    mqrt_pop_start pop_start;     /* In a popped entry. */
+    mqrt_pop_history pop_history; /* In a pulled entry. */
+    mqrt_leftovers leftovers;     /* In an entry of a POP retry topic. */
 };
 
 /* For printf. */

@@ -15,6 +15,10 @@ enum {
     BURSTS = 3,
     /* After this many replies without running dry, a queue reads less far ahead. */
     FED_REPLIES = 64,
+    /* A reply is taken for dropped after this long, and this many times the slowest recent one. */
+    LOST_AFTER_MS = 200,
+    LOST_AFTER_REPLIES = 4,
+    MAX_LOSSES = 6,
 };
 
 static mqrt_pq *pq_of(const mqrt_puller *puller)
@@ -79,6 +83,32 @@ bool mqrt_puller_is_full(const mqrt_puller *puller)
     return puller->waiting.list || has_had_its_share(pq_of(puller));
 }
 
+/* ---- Dropped replies ---- */
+
+static int64_t patience_ms(const mqrt_puller *puller, const mqrt_peer *peer)
+{
+    return MQRT_MAX(LOST_AFTER_MS, LOST_AFTER_REPLIES * peer->slowest_ms) << puller->losses;
+}
+
+static void on_watch(mqrt_timer *timer)
+{
+    mqrt_puller *puller = MQRT_OWNER(timer, mqrt_puller, watch);
+    mqrt_pull *first = MQRT_LINKED(puller->pulls.first, mqrt_pull, link);
+    if (!first || first->held || !mqrt_rpc_is_busy(&first->rpc))
+        return;
+    const mqrt_peer *peer = first->rpc.peer;
+    int64_t left_ms = first->rpc.sent_ms + patience_ms(puller, peer) - peer->core->now_ms;
+    /* A broker that has sent nothing since is slow or away, and asking again would not help. */
+    if (left_ms > 0 || peer->heard_ms < first->rpc.sent_ms) {
+        mqrt_after(peer->core, timer, left_ms > 0 ? left_ms : LOST_AFTER_MS, on_watch);
+        return;
+    }
+    mqrt_rpc_presume_lost(&first->rpc);
+    puller->losses = MQRT_MIN(puller->losses + 1, MAX_LOSSES);
+    mqrt_puller_abandon(puller);
+    mqrt_pq_step(pq_of(puller));
+}
+
 /* ---- Sending ---- */
 
 static size_t low_water(const mqrt_pq *pq)
@@ -100,13 +130,15 @@ static int64_t shortfall(const mqrt_puller *puller)
 /* Where the next pull would start, or -1 if none is wanted now. */
 static int64_t next_offset(const mqrt_puller *puller)
 {
-    const mqrt_pq *pq = pq_of(puller);
+    mqrt_pq *pq = pq_of(puller);
     const mqrt_pull *last = MQRT_LINKED(puller->pulls.last, mqrt_pull, link);
     if (pq->state != MQRT_PQ_RUNNING || puller->pulls.count > puller->depth ||
         (last && !last->range) || shortfall(puller) <= 0)
         return -1;
     if (puller->at_bound || puller->out_of_range || mqrt_timer_is_set(&puller->pause) ||
         !mqrt_seat_serves(pq->seat, pq->feed) || has_had_its_share(pq))
+        return -1;
+    if (pq->popped && !mqrt_pop_start_ensure(pq))
         return -1;
     if (!last)
         return pq->window.end;
@@ -130,6 +162,9 @@ static void send_pull(mqrt_puller *puller, int64_t offset)
         mqrt_pop_send(pull);
     else
         mqrt_pull_send(pull);
+    pull->rpc.is_long_poll = pull->held;
+    if (!pq->popped && !pull->held)
+        mqrt_within(pq->group->core, &puller->watch, LOST_AFTER_MS, on_watch);
 }
 
 void mqrt_puller_review(mqrt_puller *puller)
@@ -175,8 +210,10 @@ void mqrt_puller_adapt(mqrt_puller *puller, int64_t stride)
     const mqrt_pq *pq = pq_of(puller);
     puller->streak = stride > 0 && stride == puller->stride ? puller->streak + 1 : 0;
     puller->stride = stride;
+    puller->losses = 0;
     /* Old data comes in shorter replies, so a short stride is tried afresh now and then. */
-    if (puller->streak == 0 || (stride < USUAL_REPLY_MESSAGES && puller->streak % 256 == 0)) {
+    if (puller->streak == 0 || (stride < USUAL_REPLY_MESSAGES && puller->streak % 256 == 0) ||
+        mqrt_peer_drops_replies(pq->seat->broker->peer)) {
         puller->depth = puller->fed = 0;
         return;
     }
@@ -222,18 +259,25 @@ static void mend(const mqrt_pq *pq, const mqrt_reply *reply)
     }
 }
 
-void mqrt_puller_fail(mqrt_puller *puller, const mqrt_reply *reply)
+void mqrt_puller_report(mqrt_puller *puller, const mqrt_reply *reply)
 {
     mqrt_pq *pq = pq_of(puller);
     mqrt_core *core = pq->group->core;
-    if (reply && reply->code != MQRT_FLOW_CONTROL && mqrt_seat_is_joined(pq->seat)) {
+    if (reply->code != MQRT_FLOW_CONTROL && mqrt_seat_is_joined(pq->seat)) {
         mqrt_complain(core, mqrt_reply_is_refusal(reply) ? MQRT_ERROR : MQRT_WARN,
                       "%s: cannot pull %s, and will try again: %s", pq->group->name, pq->name.topic,
                       mqrt_reply_explain(reply));
         mend(pq, reply);
     }
-    if (reply)
+}
+
+void mqrt_puller_fail(mqrt_puller *puller, const mqrt_reply *reply)
+{
+    mqrt_core *core = pq_of(puller)->group->core;
+    if (reply) {
+        mqrt_puller_report(puller, reply);
         puller->at_end = false;
+    }
     mqrt_puller_abandon(puller);
     mqrt_after(core, &puller->pause, mqrt_backoff(&puller->backoff_ms), on_pause_over);
 }
@@ -283,6 +327,7 @@ void mqrt_puller_reset(mqrt_puller *puller)
     mqrt_list_remove(&puller->waiting);
     mqrt_pull_queue_review(&group->pulls);
     mqrt_cancel(group->core, &puller->pause);
+    mqrt_cancel(group->core, &puller->watch);
     *puller = (mqrt_puller){
         .max = puller->max, .bound = puller->bound, .reply_bytes = puller->reply_bytes};
 }

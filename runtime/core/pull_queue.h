@@ -5,7 +5,10 @@
  * Replies come in any order, and one is taken only if it starts where the window ends.
  *
  * A pull that expects messages reserves room for them, and waits in the pull queue if there is
- * none. A long poll cannot, so a reply that finds no room is dropped and asked for again. */
+ * none. A long poll cannot, so a reply that finds no room is dropped and asked for again.
+ *
+ * With enableNetWorkFlowControl, a broker drops a reply while it is still writing another. So a
+ * pull that is far later than the broker's other replies is sent again, and read-ahead stops. */
 #ifndef MQRT_PULL_QUEUE_H
 #define MQRT_PULL_QUEUE_H
 
@@ -25,6 +28,8 @@ typedef struct mqrt_puller {
     mqrt_link waiting;
     mqrt_timer pause;
     int64_t backoff_ms;
+    mqrt_timer watch; /* For a first pull whose reply was dropped. */
+    int losses;       /* Such pulls in a row. */
     int64_t heard_ms;
 
     int64_t max;   /* The queue's end, when last heard. */
@@ -78,6 +83,8 @@ bool mqrt_pull_is_abandoned(const mqrt_pull *pull);
 /* Whether the budget can take `reply`. If not, the next pull reserves room for it. */
 bool mqrt_pull_has_room(mqrt_pull *pull, const mqrt_frame *reply);
 void mqrt_pull_free(mqrt_pull *pull);
+/* Logs a failed request, and supplies what the reply says is missing. */
+void mqrt_puller_report(mqrt_puller *puller, const mqrt_reply *reply);
 /* Abandons the pulls in flight, and pauses. `reply` is NULL if there is nothing to report. */
 void mqrt_puller_fail(mqrt_puller *puller, const mqrt_reply *reply);
 void mqrt_puller_set_at_end(mqrt_puller *puller, bool at_end);

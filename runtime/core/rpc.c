@@ -5,6 +5,7 @@
 
 /* Longer than one timeout, so that a broker's pause for garbage does not end our membership. */
 enum { SILENCE_LIMIT_MS = 5000, REMARK_MAX_BYTES = 300 };
+enum { DROPPING_MS = 60000 };
 
 mqrt_peer *mqrt_peer_at(mqrt_core *core, const char *address)
 {
@@ -167,6 +168,12 @@ void mqrt_rpc_cancel(mqrt_rpc *rpc)
     rpc->peer = NULL;
 }
 
+void mqrt_rpc_presume_lost(mqrt_rpc *rpc)
+{
+    rpc->is_presumed_lost = true;
+    rpc->peer->dropping_until_ms = rpc->peer->core->now_ms + DROPPING_MS;
+}
+
 void mqrt_rpc_cancel_all(mqrt_core *core)
 {
     MQRT_EACH (peer, core->peers)
@@ -210,6 +217,15 @@ static mqrt_rpc *request_of(mqrt_peer *peer, const mqrt_frame *reply)
     return NULL;
 }
 
+static void time_reply(const mqrt_rpc *rpc)
+{
+    mqrt_peer *peer = rpc->peer;
+    if (!rpc->is_long_poll)
+        peer->slowest_ms = MQRT_MAX(peer->core->now_ms - rpc->sent_ms, peer->slowest_ms * 7 / 8);
+    if (rpc->is_presumed_lost)
+        peer->dropping_until_ms = 0;
+}
+
 void mqrt_core_received(mqrt_core *core, uint64_t connection, mqrt_frame *frame)
 {
     mqrt_peer *peer = peer_on(core, connection);
@@ -232,6 +248,7 @@ void mqrt_core_received(mqrt_core *core, uint64_t connection, mqrt_frame *frame)
     if (rpc->request_code != MQRT_REQ_RUNNING_INFO &&
         rpc->request_code != MQRT_REQ_CONSUME_DIRECTLY)
         peer->version = frame->version;
+    time_reply(rpc);
     conclude(rpc, frame, NULL);
 }
 

@@ -21,6 +21,9 @@ struct mqrt_peer {
     mqrt_timer opening;
     int64_t heard_ms;
     int64_t silent_since_ms; /* When the first request left that has timed out since then. */
+    int64_t slowest_ms; /* About the longest that its recent replies took, but for long polls. */
+    int64_t
+        dropping_until_ms; /* Until then, it is taken to drop replies when it has many to send. */
 };
 
 typedef struct mqrt_reply {
@@ -42,6 +45,8 @@ struct mqrt_rpc {
     int32_t opaque;
     int request_code;
     int64_t sent_ms;
+    bool is_long_poll;     /* Set by its owner after sending. */
+    bool is_presumed_lost; /* By mqrt_rpc_presume_lost. */
     mqrt_timer timeout;
     mqrt_link by_opaque, by_peer;
 };
@@ -64,6 +69,14 @@ void mqrt_rpc_post(mqrt_rpc *rpc, mqrt_peer *peer, int code, mqrt_buf *body, mqr
 
 /* Forgets the request, if there is one. The peer may still carry it out. */
 void mqrt_rpc_cancel(mqrt_rpc *rpc);
+
+/* Takes the missing reply for a sign that the peer drops replies, unless it still comes. */
+void mqrt_rpc_presume_lost(mqrt_rpc *rpc);
+
+static inline bool mqrt_peer_drops_replies(const mqrt_peer *peer)
+{
+    return peer->dropping_until_ms > peer->core->now_ms;
+}
 
 static inline bool mqrt_rpc_is_busy(const mqrt_rpc *rpc)
 {

@@ -58,6 +58,8 @@ static void copy_for_retry(const popped *message, mqrt_record *record)
     sb_topic *retry = is_retry(message->topic)
                           ? message->topic
                           : sb_pop_retry_topic(store, message->group->name, message->topic, true);
+    if (sb_offset_get(message->group, retry->name, 0) < 0)
+        sb_offset_set(message->group, retry->name, 0, 0);
     sb_store_put(store, retry, record);
     mqrt_buf_deinit(&properties);
     mqrt_buf_deinit(&time);
@@ -225,6 +227,15 @@ static int64_t poll_left_ms(const sb_request *request)
            sb_epoch_ms(request->node);
 }
 
+/* A client that sends 0 leaves the time to the broker. */
+static void fill_born_time(sb_request *request)
+{
+    mqrt_frame *frame = request->frame;
+    for (mqrt_field *field = frame->fields; field < frame->fields + frame->field_count; field++)
+        if (mqrt_str_is(field->name, "bornTime") && mqrt_str_is(field->text, "0"))
+            *field = (mqrt_field){.name = field->name, .number = sb_epoch_ms(request->node)};
+}
+
 static int check_pop(sb_request *request)
 {
     mqrt_str expression = sb_field(request, "exp");
@@ -242,6 +253,7 @@ static int check_pop(sb_request *request)
 
 int sb_serve_pop(sb_request *request)
 {
+    fill_born_time(request);
     sb_source source;
     int code = check_pop(request);
     if (code != MQRT_SUCCESS || (code = sb_source_find(request, &source)) != MQRT_SUCCESS)

@@ -75,8 +75,35 @@ contract.describe("assignment and POP", function(it, major)
   it("a pop that is too large or too old is refused", function(s)
     s:fill(1)
     assert.equal(29, s:pop({ maxMsgNums = 33 }).code)
-    assert.equal(210, s:pop({ bornTime = 1 }).code)
+    local stale = s:pop { bornTime = 1 }
+    assert.equal(210, stale.code)
+    assert.matches("timeout too much", stale.remark)
     assert.equal(23, s:pop({ exp = "n >", expType = "SQL92" }).code)
+  end)
+
+  it("a pop with bornTime 0 is timed by the broker's clock", function(s)
+    local empty = s:pop { bornTime = 0, pollTime = 700 }
+    assert.equal(210, empty.code)
+    assert.not_matches("timeout too much", empty.remark or "")
+    s:fill(1)
+    assert.same({ "0" }, s:pop({ bornTime = 0 }).bodies)
+  end)
+
+  it("a pop from an offset past the end goes on at the end", function(s)
+    s:fill(3)
+    s:configure_group()
+    s:call("commit", { commitOffset = 50 })
+    assert.same({}, s:pop().bodies)
+    s:fill(1)
+    assert.same({ "3" }, s:pop().bodies)
+  end)
+
+  it("a pull from -1 ends at the oldest message, and by default no pull moves a pop", function(s)
+    s:fill(3)
+    local reply = s:pull(-1)
+    assert.same({ 21, 0 }, { reply.code, reply.next })
+    s:pull(0)
+    assert.same({ "0", "1", "2" }, s:pop().bodies)
   end)
 
   it("what is neither acknowledged nor hidden for longer comes again, from a retry topic", function(s)
@@ -111,6 +138,9 @@ contract.describe("assignment and POP", function(it, major)
     s:fill(1)
     s:pop { invisibleTime = 1000 }
     local retry_topic = ("%%RETRY%%%s_%s"):format(s.group, s.topic)
+    process.poll("the broker to store an offset there", function()
+      return s:offset("query_offset", { topic = retry_topic, setZeroIfNotFound = false }) == 0
+    end)
     local again = process.poll("the message to come again", function()
       local reply = s:pop { topic = retry_topic, queueId = 0 }
       return reply.code == 0 and reply

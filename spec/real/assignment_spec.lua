@@ -7,11 +7,11 @@ local rocketmq = require "spec.support.rocketmq"
 local BY_BROKER = 'allocate = "broker", rebalance_interval = 0.2, '
 local NUMBERS = BY_BROKER .. "handler = function(msg) mqrt.sleep(0.005) print(tonumber(msg.body)) end"
 
-describe('allocate = "broker" on 5.3.3', function()
+local function specify(version)
   local cluster, client, topic, group, net
 
   before_each(function()
-    cluster = rocketmq.shared "5.3.3"
+    cluster = rocketmq.shared(version)
     client, topic, group, net = cluster.client, cluster:topic(2), cluster:group(), proxy.start(cluster)
   end)
 
@@ -48,19 +48,27 @@ describe('allocate = "broker" on 5.3.3', function()
     assert.same({}, net:requests { code = "pop" })
   end)
 
-  it("gets a new group's retry queue at every broker, though one is joined late", function()
+  it("gets a new group's retries at every broker, though one is joined late", function()
     net:delay({ code = "heartbeat", broker = cluster.brokers[2].name, times = 1 }, 1)
-    start(NUMBERS)
-    local first = process.poll("the retry topic's assignment", function()
-      for _, request in ipairs(net:requests { code = "assignment" }) do
-        if request.reply and request.body:find("%RETRY%", 1, true) then
-          return request.reply.body
-        end
-      end
+    local book = ledger.new(client:send(topic, 8))
+    book:follow(start(BY_BROKER .. [[handler = function(msg)
+      if msg.retries == 0 then return false end
+      print(tonumber(msg.body))
+    end]]))
+    book:wait()
+  end)
+
+  it("pops whatever the member's clock says", function()
+    set_mode "POP"
+    -- As a clock that is 15 s behind would have it.
+    net:on({ code = "pop" }, function(exchange, request)
+      local born_ms = tonumber(request.ext.bornTime)
+      request.ext.bornTime = born_ms == 0 and 0 or born_ms - 15000
+      exchange:forward(nil, request)
     end)
-    for _, broker in ipairs(cluster.brokers) do
-      assert.matches(broker.name, first, 1, true)
-    end
+    local book = ledger.new(client:send(topic, 100))
+    book:follow(start(NUMBERS))
+    book:wait()
   end)
 
   it("pops and acknowledges each message once, among more members than queues", function()
@@ -144,7 +152,13 @@ describe('allocate = "broker" on 5.3.3', function()
     assert.equal(0, member:stop())
     assert.same({}, book:repeated())
   end)
-end)
+end
+
+for _, version in ipairs { "5.5.1", "5.3.3" } do
+  describe('allocate = "broker" on ' .. version, function()
+    specify(version)
+  end)
+end
 
 describe('allocate = "broker" on 4.9.7', function()
   it("is refused, with the reason", function()

@@ -90,6 +90,44 @@ describe('allocate = "broker"', function()
     assert.equal("orders", heir:handled()[1].topic)
   end)
 
+  for _, seconds in ipairs { -15, 3600 } do
+    it(("pops with a clock that is off by %d s"):format(seconds), function()
+      local cluster = popping()
+      cluster:join(by_broker(), "A"):shift_clock(seconds)
+      local pops = cluster:record "pop"
+      cluster:advance(25)
+      assert.is_true(#pops < 10)
+      sim.fill(cluster, 5)
+      cluster:drain(1)
+      assert_exactly_once(cluster)
+    end)
+  end
+
+  it("is not idle while the broker finds its pops too old", function()
+    local cluster = popping()
+    cluster:intercept("pop", function(request)
+      request:answer { code = 210, remark = "the broker[x] pop message is timeout too much" }
+    end)
+    local member = cluster:join(by_broker(), "A")
+    cluster:advance(5)
+    assert.matches("cannot pull orders.*timeout too much", table.concat(sim.pluck(member.logs, "text")))
+  end)
+
+  it("shares the retry queues without asking the broker about them", function()
+    local cluster = testing.cluster { topics = { orders = 2 }, brokers = 3, log = false }
+    local questions = cluster:record "assignment"
+    local function fail_once(msg)
+      return msg.retries > 0
+    end
+    cluster:join(by_broker { handler = fail_once }, "A")
+    cluster:join(by_broker { handler = fail_once }, "B")
+    sim.fill(cluster, 30)
+    cluster:drain(60)
+    assert_exactly_once(cluster)
+    assert.is_true(#questions > 0)
+    assert.not_matches("RETRY", table.concat(sim.pluck(questions, "body")))
+  end)
+
   describe("back at pulling", function()
     --- A cluster in which a member has died with five popped messages.
     local function with_leftovers()
@@ -125,6 +163,30 @@ describe('allocate = "broker"', function()
       assert.equal("orders", letters[1].properties.RETRY_TOPIC)
     end)
 
+    for _, orderly in ipairs { false, true } do
+      it("handles them in a member that starts with a strategy, orderly = " .. tostring(orderly), function()
+        local cluster = with_leftovers()
+        local heir = cluster:join(sim.consumer { orderly = orderly }, "B")
+        cluster:drain(120)
+        assert.same({ "1", "2", "3", "4", "5" }, sim.bodies(heir:handled()))
+      end)
+    end
+
+    it("asks no broker about them in a group that never popped", function()
+      local cluster = testing.cluster { topics = { orders = 16 }, brokers = 2 }
+      local requests = cluster:record "*"
+      cluster:join(sim.consumer {}, "A")
+      cluster:advance(200)
+      local count = 0
+      for _, request in ipairs(requests) do
+        if (request.ext.topic or ""):find "billing.orders" then
+          assert.equal("route", request.name)
+          count = count + 1
+        end
+      end
+      assert.is_true(count > 0 and count <= 2 * 12)
+    end)
+
     it("handles them after a reload to a strategy too", function()
       local cluster = with_leftovers()
       local heir = cluster:join(by_broker(), "B")
@@ -142,10 +204,11 @@ describe('allocate = "broker"', function()
       local namesake =
         sim.consumer { group = "billing_orders", subscribe = { refunds = "*" }, handler = fail_once }
       local member, other = cluster:join(by_broker(), "A"), cluster:join(namesake, "B")
+      local pops = cluster:record "pop"
       cluster:send("refunds", "refund")
       cluster:advance(120)
       assert.same({ {}, { "refund" } }, { member:handled(), sim.bodies(other:handled()) })
-      assert.equal(2, #cluster.deliveries)
+      assert.same({ 2, {} }, { #cluster.deliveries, pops })
     end)
   end)
 

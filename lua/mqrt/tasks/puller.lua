@@ -19,12 +19,26 @@ local CLASS = {
   end,
 }
 
+local TAKES = {
+  poll = "one argument, the seconds to wait",
+  commit = "no arguments: it commits all that this worker has polled",
+  seek = "two arguments, a queue and a place",
+  pause = "one argument, a queue",
+  resume = "one argument, a queue",
+  queues = "no arguments",
+}
+
+---Checks how a method was called.
 ---@param self any
 ---@param method string
+---@param ... any The arguments after those that it takes.
 ---@return mqrt.Worker
-local function worker_of(self, method)
+local function worker_of(self, method, ...)
   if getmetatable(self) ~= CLASS then
     error(("call it with a colon: consumer:%s(…)"):format(method), 3)
+  end
+  if select("#", ...) > 0 and next { ... } then
+    error(("consumer:%s takes %s"):format(method, TAKES[method]), 3)
   end
   return self.worker
 end
@@ -84,8 +98,8 @@ end
 ---The next messages, from one queue and in order. on_assign and on_revoke run in here.
 ---@param seconds? number How long to wait for some; by default, until there are.
 ---@return mqrt.Message[]? messages None if the time is up; nil when `run` should return.
-function PullConsumer:poll(seconds)
-  local worker = worker_of(self, "poll")
+function PullConsumer:poll(seconds, ...)
+  local worker = worker_of(self, "poll", ...)
   if seconds ~= nil and not (type(seconds) == "number" and seconds >= 0) then
     error("poll takes seconds, from 0 up, not " .. suggest.show(seconds), 2)
   end
@@ -112,8 +126,8 @@ end
 ---Marks all that this worker has polled as done.
 ---@return true? committed
 ---@return string? err
-function PullConsumer:commit()
-  local worker = worker_of(self, "commit")
+function PullConsumer:commit(...)
+  local worker = worker_of(self, "commit", ...)
   if worker:check_output(worker.task.commit()) then
     return true
   end
@@ -136,8 +150,8 @@ end
 ---@param where mqrt.Position|mqrt.Time
 ---@return true? moved
 ---@return string? err
-function PullConsumer:seek(queue, where)
-  local task = worker_of(self, "seek").task
+function PullConsumer:seek(queue, where, ...)
+  local task = worker_of(self, "seek", ...).task
   local group, wire_queue = locate(self, queue)
   local position, err = origin.position(where, task.now())
   return if_held(task.seek(group, wire_queue, position or error("seek: " .. err, 2)), queue)
@@ -146,8 +160,8 @@ end
 ---@param queue mqrt.Queue
 ---@return true? paused
 ---@return string? err
-function PullConsumer:pause(queue)
-  local task = worker_of(self, "pause").task
+function PullConsumer:pause(queue, ...)
+  local task = worker_of(self, "pause", ...).task
   local group, wire_queue = locate(self, queue)
   return if_held(task.pause_queue(group, wire_queue, true), queue)
 end
@@ -155,16 +169,16 @@ end
 ---@param queue mqrt.Queue
 ---@return true? resumed
 ---@return string? err
-function PullConsumer:resume(queue)
-  local task = worker_of(self, "resume").task
+function PullConsumer:resume(queue, ...)
+  local task = worker_of(self, "resume", ...).task
   local group, wire_queue = locate(self, queue)
   return if_held(task.pause_queue(group, wire_queue, false), queue)
 end
 
 ---The queues that this member holds, as of the last poll.
 ---@return mqrt.Queue[]
-function PullConsumer:queues()
-  worker_of(self, "queues")
+function PullConsumer:queues(...)
+  worker_of(self, "queues", ...)
   local queues = {}
   for _, queue in pairs(self.held) do
     queues[#queues + 1] = { topic = queue.topic, broker = queue.broker, id = queue.id }
