@@ -68,6 +68,8 @@ function address.namesrv(value)
   for _, text in ipairs(type(value) == "table" and value or { value }) do
     if type(text) ~= "string" then
       return nil, 'expected addresses such as "10.0.0.1:9876;10.0.0.2:9876", not ' .. suggest.show(text)
+    elseif text:find("@", 1, true) then
+      return nil, 'an address has no "@"; give host:port alone, and set MQRT_ACCESS_KEY and MQRT_SECRET_KEY'
     end
     -- Quotes stay on a value in some environment files, and Chinese keyboards type wide marks.
     text = text:gsub("；", ";"):gsub("，", ","):gsub("：", ":")

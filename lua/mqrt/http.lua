@@ -2,7 +2,9 @@
 -- fake is just another transport, so it meets the same checks and gives the same results as libcurl.
 
 local expect = require "mqrt.expect"
+local secrets = require "mqrt.secrets"
 local suggest = require "mqrt.suggest"
+local transport = require "mqrt.http_transport"
 
 ---@class mqrt.HttpRequest
 ---@field url string http or https.
@@ -30,7 +32,6 @@ local TOKEN = "^[A-Za-z0-9!#$%%&'*+.^_`|~-]+$"
 
 -- A second opinion on where the body ends would let one request pass for two.
 local FRAMING = { ["content-length"] = true, ["transfer-encoding"] = true }
-local NEEDS_LENGTH = { POST = true, PUT = true, PATCH = true }
 
 ---Lets a table of lower-case names be read in any letter case.
 local ANY_CASE = {
@@ -66,12 +67,16 @@ end
 ---@type mqrt.Reader
 local function read_headers(value)
   if type(value) ~= "table" then
-    return expect.refuse("a table of names and values", value)
+    return nil, "expected a table of names and values, not a " .. type(value)
   end
   local headers = {}
   for name, text in pairs(value) do
     if type(name) ~= "string" or not name:find(TOKEN) then
-      return expect.refuse("a header's name", name)
+      -- A whole header may have been given as the name.
+      return expect.refuse(
+        "a header's name",
+        type(name) == "string" and name:gsub("([:=%s]).*", "%1...") or name
+      )
     elseif type(text) ~= "string" and type(text) ~= "number" then
       return expect.refuse("a string or a number for " .. name, text)
     elseif tostring(text):find "[\0-\8\10-\31\127]" then
@@ -131,51 +136,6 @@ local function check(given)
   return request
 end
 
--- The real transport.
-
----@param headers table<string, string|number>
----@return string[] lines In libcurl's spelling: "Name;" is an empty header, and "Name:" is none.
-local function header_lines(headers)
-  local lines, unwanted = {}, { expect = true, ["content-type"] = true }
-  for name, value in pairs(headers) do
-    lines[#lines + 1] = tostring(value):find "%S" and ("%s: %s"):format(name, value) or name .. ";"
-    unwanted[name:lower()] = nil
-  end
-  table.sort(lines)
-  for name in pairs(unwanted) do -- libcurl would wait for "100 Continue", and call any body a form.
-    lines[#lines + 1] = name .. ":"
-  end
-  return lines
-end
-
----@param head string
----@return table<string, string>
-local function parse_head(head)
-  local headers = {}
-  for name, text in head:gsub("\r?\n[ \t]+", " "):gmatch "\n([^%s:]+):[ \t]*([^\r\n]*)" do
-    local key, value = name:lower(), text:match "^.*%S" or ""
-    headers[key] = headers[key] and headers[key] .. ", " .. value or value
-  end
-  return headers
-end
-
----@type mqrt.HttpTransport
-local function libcurl(request)
-  local status, head, body = require("mqrt.native.http").perform {
-    url = request.url,
-    method = request.method,
-    headers = header_lines(request.headers),
-    body = request.body or NEEDS_LENGTH[request.method] and "" or nil,
-    timeout_ms = math.ceil(request.timeout * 1000),
-    max_bytes = request.max_bytes,
-    ca_file = request.ca_file,
-  }
-  if not status then
-    return nil, head
-  end
-  return { status = status, headers = parse_head(head), body = body }
-end
-
 -- Results.
 
 ---@param raw any What a transport returned.
@@ -207,14 +167,14 @@ end
 ---@param what string
 ---@return string
 local function failure(request, what)
-  local host = request.url:match("://([^/?#]*)"):gsub("^.*@", "")
+  local host = secrets.host_of(request.url) or "(a URL whose password may need percent-encoding)"
   return ("%s %s: %s"):format(request.method, host, what)
 end
 
 ---`mqrt.http` on another transport.
----@param transport mqrt.HttpTransport
+---@param perform mqrt.HttpTransport
 ---@return mqrt.http
-function http.over(transport)
+function http.over(perform)
   ---@class mqrt.http
   local client = {}
 
@@ -228,7 +188,7 @@ function http.over(transport)
     if not request then
       error("mqrt.http.request: " .. problem, 2)
     end
-    local raw, err = transport(request)
+    local raw, err = perform(request)
     if not raw and err then
       return nil, failure(request, err)
     end
@@ -244,6 +204,6 @@ function http.over(transport)
   return client
 end
 
-http.request = http.over(libcurl).request
+http.request = http.over(transport.perform).request
 
 return http

@@ -1,5 +1,7 @@
 -- Words for users' slips: what was given, and the valid name nearest to it.
 
+local secrets = require "mqrt.secrets"
+
 local suggest = {}
 
 ---Edits between two words, where swapping two neighbours counts as one.
@@ -83,6 +85,7 @@ end
 function suggest.show(value)
   local kind = type(value)
   if kind == "string" then
+    value = secrets.hide_passwords(value)
     local cut = #value > 60 and (utf8.len(value) and utf8.offset(value, 0, 58) or 58)
     return ('"%s"'):format(suggest.printable(cut and value:sub(1, cut - 1) .. "..." or value))
   elseif kind == "nil" or kind == "boolean" or kind == "number" then

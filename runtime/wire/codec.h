@@ -21,4 +21,11 @@ void mqrt_codec_compress(mqrt_codec codec, mqrt_str plain, mqrt_buf *out);
  * that names the cause: an unknown codec, damage, or the limit above. */
 const char *mqrt_codec_decompress(int32_t sys_flag, mqrt_str stored, mqrt_buf *out);
 
+/* The content codings of HTTP that can be decoded. */
+typedef enum mqrt_coding { MQRT_CODING_GZIP, MQRT_CODING_DEFLATE, MQRT_CODING_ZSTD } mqrt_coding;
+
+/* Appends the plain form of an HTTP body, but stops one byte past `max_bytes`. Returns NULL, or a
+ * static sentence as above. */
+const char *mqrt_codec_decode(mqrt_coding coding, mqrt_str body, size_t max_bytes, mqrt_buf *out);
+
 #endif

@@ -2,6 +2,7 @@ local files = require "spec.support.files"
 local http = require "mqrt.http"
 local ports = require "spec.support.ports"
 local process = require "spec.support.process"
+local scope = require "spec.support.scope"
 local uv = require "luv"
 
 --- Returns its port.
@@ -13,6 +14,29 @@ local function error_of(request)
   local response, err = http.request(request)
   assert.is_nil(response)
   return err
+end
+
+local function set_variable(name, value)
+  uv.os_setenv(name, value)
+  scope.defer(function()
+    uv.os_unsetenv(name)
+  end)
+end
+
+--- Starts an HTTPS server with a new certificate for the address `name`. Returns its URL and certificate.
+local function certify(name)
+  local folder = files.folder()
+  local pem, key = folder .. "/server.pem", folder .. "/server.key"
+  -- stylua: ignore
+  process.run({
+    "openssl", "req", "-x509", "-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256", "-nodes",
+    "-subj", "/CN=spec", "-addext", "subjectAltName=IP:" .. name, "-out", pem, "-keyout", key,
+  }):succeed()
+  return "https://127.0.0.1:" .. start_server(pem, key), pem
+end
+
+local function gzip(text)
+  return process.run({ "gzip", "-c", stdin = text }):succeed()
 end
 
 describe("mqrt.http", function()
@@ -84,24 +108,113 @@ describe("mqrt.http", function()
   end)
 
   it("verifies a server's certificate and its name", function()
-    local folder = files.folder()
-    local function certify(name)
-      local pem, key = ("%s/%s.pem"):format(folder, name), ("%s/%s.key"):format(folder, name)
-      -- stylua: ignore
-      process.run({
-        "openssl", "req", "-x509", "-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256", "-nodes",
-        "-subj", "/CN=spec", "-addext", "subjectAltName=IP:" .. name, "-out", pem, "-keyout", key,
-      }):succeed()
-      return "https://127.0.0.1:" .. start_server(pem, key), pem
-    end
-
     local url, pem = certify "127.0.0.1"
     assert.equal(200, assert(http.request { url = url, ca_file = pem }).status)
     assert.matches("certificate", error_of(url))
-    assert.matches("missing.pem", error_of { url = url, ca_file = folder .. "/missing.pem" })
+    assert.matches("missing.pem", error_of { url = url, ca_file = files.folder() .. "/missing.pem" })
 
     local misnamed, its_pem = certify "127.0.0.2"
     assert.matches("name", error_of { url = misnamed, ca_file = its_pem })
+  end)
+
+  it("stops trusting an authority as soon as ca_file is replaced", function()
+    local old_url, old_pem = certify "127.0.0.1"
+    local new_url, new_pem = certify "127.0.0.1"
+    local ca_file = files.write(files.folder() .. "/ca.pem", files.read(old_pem))
+    assert(http.request { url = old_url, ca_file = ca_file })
+    files.write(ca_file, files.read(new_pem))
+    assert.matches("certificate", error_of { url = old_url, ca_file = ca_file })
+    assert(http.request { url = new_url, ca_file = ca_file })
+  end)
+
+  it("trusts SSL_CERT_FILE and SSL_CERT_DIR, unless it is given a ca_file", function()
+    local url, pem = certify "127.0.0.1"
+    local other_url, other_pem = certify "127.0.0.1"
+    set_variable("SSL_CERT_FILE", pem)
+    assert(http.request(url))
+    assert.matches("certificate", error_of { url = url, ca_file = other_pem })
+
+    local folder = files.folder { ["ca.pem"] = files.read(other_pem) }
+    process.run({ "openssl", "rehash", folder }):succeed()
+    uv.os_unsetenv "SSL_CERT_FILE"
+    set_variable("SSL_CERT_DIR", folder)
+    assert(http.request(other_url))
+  end)
+
+  describe("given a Content-Encoding,", function()
+    local function url_of(encoding, bytes)
+      return ("%s/raw/%s/%s"):format(base, encoding, ("%02x"):rep(#bytes):format(bytes:byte(1, -1)))
+    end
+
+    local function body_of(encoding, bytes)
+      return assert(http.request(url_of(encoding, bytes))).body
+    end
+
+    it("ignores one that names no compression", function()
+      for _, encoding in ipairs { "UTF-8", "identity", "none", "binary" } do
+        assert.equal("plain", body_of(encoding, "plain"))
+      end
+    end)
+
+    it("decodes the whole body", function()
+      local wire = require "mqrt.native.wire"
+      assert.equal("one two", body_of("gzip", gzip "one " .. gzip "two"))
+      assert.equal("padded", body_of("GZIP,UTF-8", gzip "padded" .. "\0\0"))
+      assert.equal("bare", body_of("deflate", wire.compress("zlib", "bare"):sub(3, -5)))
+      assert.equal("twice", body_of("zstd,gzip", gzip((wire.compress("zstd", "twice")))))
+      assert.equal("", body_of("gzip", ""))
+      assert.equal("x", assert(http.request { url = url_of("gzip", gzip "x"), max_bytes = 1 }).body)
+    end)
+
+    it("fails wherever the body is cut short", function()
+      local wire, text = require "mqrt.native.wire", "the text of the body"
+      for encoding, bytes in pairs {
+        gzip = gzip(text),
+        deflate = wire.compress("zlib", text),
+        zstd = wire.compress("zstd", text),
+      } do
+        for size = 1, #bytes - 1 do
+          assert.matches("body is damaged", error_of(url_of(encoding, bytes:sub(1, size))))
+        end
+      end
+    end)
+
+    it("asks only for what it can decode", function()
+      local echo = assert(http.request { url = base, headers = { ["Accept-Encoding"] = "gzip, br;q=0.9" } })
+      assert.matches("\nAccept-Encoding: gzip\n", echo.body, 1, true)
+    end)
+  end)
+
+  it("names the limit on one header", function()
+    assert.matches("a header of the response is past the limit of 100 KiB", error_of(base .. "/longheader"))
+  end)
+
+  it("does not send a POST again when a kept connection closes without an answer", function()
+    local before = tonumber(assert(http.request(base .. "/dropped")).body)
+    assert.matches("may have received the request", error_of { url = base .. "/drop", body = "x" })
+    assert.equal(before + 1, tonumber(assert(http.request(base .. "/dropped")).body))
+  end)
+
+  it("shows no part of a password that lacks percent-encoding", function()
+    -- Read as it is written, each of these is malformed or names a closed port of this machine.
+    local closed = ports.address()
+    for _, account in ipairs { "bob:pass/word", "bob:pass#word", "bob:pass?word", closed .. "/word" } do
+      local err = error_of(("http://%s@127.0.0.1/"):format(account))
+      assert.matches("percent-encoding", err, 1, true)
+      for part in account:gmatch "[^:/#?]+" do
+        assert.not_matches("%f[%w]" .. part .. "%f[%W]", err)
+      end
+    end
+  end)
+
+  it("shows no part of a proxy's password", function()
+    local script = files.script([[print(require("mqrt.http").request($url))]], { url = base })
+    for _, proxy in ipairs { "http://bob:hunter/two@127.0.0.1:1", "bob:hunter@127.0.0.1:two" } do
+      local output =
+        process.lua({ script, env = { http_proxy = proxy, no_proxy = "", NO_PROXY = "" } }):succeed()
+      assert.matches("^nil\t.*proxy", output)
+      assert.not_matches("hunter", output)
+    end
   end)
 
   it("works from many threads at once, each on a connection of its own", function()

@@ -33,6 +33,31 @@ function routes.bighead()
   return response(200, ("X-Filler: " .. ("x"):rep(1000) .. "\r\n"):rep(280), "")
 end
 
+--- /raw/HEADER_VALUE/HEX sends those bytes with that Content-Encoding.
+function routes.raw(argument)
+  local encoding, hex = argument:match "^(.*)/(%x*)$"
+  local body = hex:gsub("..", function(byte)
+    return string.char(tonumber(byte, 16))
+  end)
+  return response(200, "Content-Encoding: " .. encoding .. "\r\n", body)
+end
+
+function routes.longheader()
+  return response(200, "X-Filler: " .. ("x"):rep(110000) .. "\r\n", "")
+end
+
+local dropped = 0
+
+--- Reads the request, and closes the connection without an answer.
+function routes.drop()
+  dropped = dropped + 1
+  return "", "close"
+end
+
+function routes.dropped()
+  return response(200, "", tostring(dropped))
+end
+
 function routes.cut()
   return response(200, "", "whole"):sub(1, -3), "close"
 end

@@ -31,6 +31,22 @@ describe("mqrt.http on a fake transport", function()
   it("keeps a URL's secrets out of errors", function()
     local request = answering(nil, "refused")
     assert.same({ nil, "GET 127.0.0.1:1: refused" }, { request "http://me:secret@127.0.0.1:1/secret?secret" })
+    assert.same({ nil, "GET [::1]:1: refused" }, { request "http://me:p@ss@[::1]:1/" })
+    assert.same({ nil, "GET 127.0.0.1: refused" }, { request "http://127.0.0.1/users/a@b" })
+    for _, url in ipairs {
+      "http://me:sec/ret@h",
+      "http://me:12/ret@h",
+      "http://me:p@sec#ret@h",
+      "http://me:sec",
+    } do
+      assert.equal("GET (a URL whose password may need percent-encoding): refused", select(2, request(url)))
+    end
+  end)
+
+  it("keeps a misplaced header's value out of errors", function()
+    for _, headers in ipairs { "Authorization: secret", { ["Authorization: secret"] = true } } do
+      assert.not_matches("secret", select(2, pcall(answering(), { url = URL, headers = headers })))
+    end
   end)
 
   it("refuses a malformed request before it is sent", function()

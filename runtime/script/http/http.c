@@ -8,10 +8,11 @@
 #include <curl/curl.h>
 #include <lauxlib.h>
 #include <pthread.h>
+#include <sys/stat.h>
 
 MQRT_EXPORT int luaopen_mqrt_native_http(lua_State *L);
 
-enum { REQUEST = 1, CLIENT = lua_upvalueindex(1) };
+enum { REQUEST = 1, CLIENT = lua_upvalueindex(1), CA_STAMPS = lua_upvalueindex(2) };
 enum { HEAD_MAX_BYTES = 256 << 10 };
 
 /* A part of the response. */
@@ -23,7 +24,12 @@ typedef struct sink {
 
 typedef struct client {
     CURL *curl;
+    bool timed_out; /* The last request did. */
+
+    /* The rest belongs to one request. */
     struct curl_slist *headers;
+    bool may_resend;
+    int sendings;
     sink head, body;
     char error[CURL_ERROR_SIZE];
 } client;
@@ -50,6 +56,21 @@ static size_t take_header(char *line, size_t size, size_t count, void *context)
     return take(line, size, count, head);
 }
 
+/* If a kept connection closes before any answer, libcurl sends the request again on a new one. The
+ * server may have acted on the first, so the script must decide that. */
+static int before_sending(void *context, char *peer, char *local, int peer_port, int local_port)
+{
+    client *self = context;
+    (void)peer, (void)local, (void)peer_port, (void)local_port;
+    return self->sendings++ && !self->may_resend ? CURL_PREREQFUNC_ABORT : CURL_PREREQFUNC_OK;
+}
+
+static curl_socket_t open_socket(void *context, curlsocktype purpose, struct curl_sockaddr *address)
+{
+    (void)context, (void)purpose;
+    return socket(address->family, address->socktype | SOCK_CLOEXEC, address->protocol);
+}
+
 /* Forgets the last request, but not the connections. */
 static void reset(client *self)
 {
@@ -58,7 +79,7 @@ static void reset(client *self)
     curl_slist_free_all(self->headers);
     mqrt_buf_deinit(&self->head.bytes);
     mqrt_buf_deinit(&self->body.bytes);
-    *self = (client){.curl = self->curl};
+    *self = (client){.curl = self->curl, .timed_out = self->timed_out};
 }
 
 /* Stays on the stack until the request ends, since libcurl borrows the body. */
@@ -85,6 +106,42 @@ static void check(lua_State *L, CURLcode code)
         luaL_error(L, "libcurl refused the request: %s", curl_easy_strerror(code));
 }
 
+/* Whether the file or folder has changed since the last request that trusted it. */
+static bool has_changed(lua_State *L, const char *path)
+{
+    struct stat file = {0};
+    if (!path)
+        return false;
+    (void)stat(path, &file);
+    lua_pushfstring(L, "%I %I %I.%I", (lua_Integer)file.st_ino, (lua_Integer)file.st_size,
+                    (lua_Integer)file.st_ctim.tv_sec, (lua_Integer)file.st_ctim.tv_nsec);
+    bool changed = lua_getfield(L, CA_STAMPS, path) != LUA_TNIL && !lua_rawequal(L, -1, -2);
+    lua_pop(L, 1);
+    lua_setfield(L, CA_STAMPS, path);
+    return changed;
+}
+
+/* A handle keeps parsed authorities, TLS sessions and connections, each of which would outlive the
+ * trust in an authority. So it is replaced when the certificates change. */
+static void set_trust(lua_State *L, client *self)
+{
+    const char *file = push_string(L, "ca_file").at, *folder = push_string(L, "ca_folder").at;
+    char *system_file = NULL;
+#if CURL_AT_LEAST_VERSION(7, 84, 0)
+    curl_easy_getinfo(self->curl, CURLINFO_CAINFO, &system_file);
+#endif
+    bool file_changed = has_changed(L, file ? file : system_file);
+    if (has_changed(L, folder) || file_changed) {
+        curl_easy_cleanup(self->curl);
+        self->curl = curl_easy_init();
+        check(L, self->curl ? CURLE_OK : CURLE_FAILED_INIT);
+    }
+    if (file)
+        check(L, curl_easy_setopt(self->curl, CURLOPT_CAINFO, file));
+    if (folder) /* Empty for none. */
+        curl_easy_setopt(self->curl, CURLOPT_CAPATH, *folder ? folder : NULL);
+}
+
 static void set_transport(lua_State *L, client *self)
 {
     CURL *curl = self->curl;
@@ -102,11 +159,10 @@ static void set_transport(lua_State *L, client *self)
 #endif
     check(L, curl_easy_setopt(curl, CURLOPT_TCP_KEEPALIVE, 1L));
     check(L, curl_easy_setopt(curl, CURLOPT_ERRORBUFFER, self->error));
-
-    const char *ca_file = push_string(L, "ca_file").at;
-    if (ca_file) {
-        check(L, curl_easy_setopt(curl, CURLOPT_CAINFO, ca_file));
-        curl_easy_setopt(curl, CURLOPT_CAPATH, NULL); /* Else the system's would still count. */
+    check(L, curl_easy_setopt(curl, CURLOPT_OPENSOCKETFUNCTION, open_socket));
+    if (self->timed_out) { /* The host's first address may accept and then stay silent. */
+        check(L, curl_easy_setopt(curl, CURLOPT_DNS_CACHE_TIMEOUT, 0L));
+        check(L, curl_easy_setopt(curl, CURLOPT_DNS_SHUFFLE_ADDRESSES, 1L));
     }
 }
 
@@ -121,11 +177,11 @@ static void set_headers(lua_State *L, client *self)
     }
     check(L, curl_easy_setopt(self->curl, CURLOPT_HTTPHEADER, self->headers));
     check(L, curl_easy_setopt(self->curl, CURLOPT_USERAGENT, "mqrt/" MQRT_VERSION));
-    check(L, curl_easy_setopt(self->curl, CURLOPT_ACCEPT_ENCODING, ""));
 }
 
-static void set_content(lua_State *L, CURL *curl)
+static void set_content(lua_State *L, client *self)
 {
+    CURL *curl = self->curl;
     mqrt_str method = push_string(L, "method"), body = push_string(L, "body");
     if (body.at) {
         check(L, curl_easy_setopt(curl, CURLOPT_POSTFIELDSIZE_LARGE, (curl_off_t)body.size));
@@ -134,6 +190,10 @@ static void set_content(lua_State *L, CURL *curl)
     if (mqrt_str_is(method, "HEAD"))
         check(L, curl_easy_setopt(curl, CURLOPT_NOBODY, 1L));
     check(L, curl_easy_setopt(curl, CURLOPT_CUSTOMREQUEST, method.at));
+
+    self->may_resend = mqrt_str_is(method, "GET") || mqrt_str_is(method, "HEAD");
+    check(L, curl_easy_setopt(curl, CURLOPT_PREREQFUNCTION, before_sending));
+    check(L, curl_easy_setopt(curl, CURLOPT_PREREQDATA, self));
 }
 
 static void set_sinks(lua_State *L, client *self)
@@ -146,17 +206,37 @@ static void set_sinks(lua_State *L, client *self)
     check(L, curl_easy_setopt(self->curl, CURLOPT_WRITEDATA, &self->body));
 }
 
+/* libcurl reports a header line past its limit as a lack of memory, and from 8.6 as "too large". */
+static bool is_header_too_long(const client *self, CURLcode code)
+{
+#if CURL_AT_LEAST_VERSION(8, 6, 0)
+    const CURLcode too_long = CURLE_TOO_LARGE;
+#else
+    const CURLcode too_long = CURLE_OUT_OF_MEMORY;
+#endif
+    return code == too_long && self->head.bytes.size && !self->body.bytes.size;
+}
+
+/* Pushes nil, the cause, and perhaps libcurl's details, which may quote parts of a URL. */
 static int push_failure(lua_State *L, const client *self, CURLcode code)
 {
     luaL_pushfail(L);
-    if (self->head.overflowed)
+    if (self->head.overflowed) {
         lua_pushfstring(L, "the response's headers are past the limit of %d KiB",
                         HEAD_MAX_BYTES >> 10);
-    else if (self->body.overflowed)
-        lua_pushfstring(L, "the response is past the limit of %I bytes (max_bytes)",
-                        (lua_Integer)self->body.bytes.size + (lua_Integer)self->body.room);
-    else
-        lua_pushstring(L, *self->error ? self->error : curl_easy_strerror(code));
+    } else if (is_header_too_long(self, code)) {
+        lua_pushfstring(L, "a header of the response is past the limit of %d KiB",
+                        CURL_MAX_HTTP_HEADER >> 10);
+    } else if (self->body.overflowed) {
+        lua_pushliteral(L, "too large");
+    } else if (code == CURLE_ABORTED_BY_CALLBACK) {
+        lua_pushliteral(L, "the server closed the connection without an answer; it may have "
+                           "received the request");
+    } else {
+        lua_pushstring(L, curl_easy_strerror(code));
+        lua_pushstring(L, *self->error ? self->error : NULL);
+        return 3;
+    }
     return 2;
 }
 
@@ -176,12 +256,14 @@ static int perform(lua_State *L)
     client *self = lua_touserdata(L, CLIENT);
     check(L, self->curl ? CURLE_OK : CURLE_FAILED_INIT);
     reset(self);
+    set_trust(L, self);
     set_transport(L, self);
     set_headers(L, self);
-    set_content(L, self->curl);
+    set_content(L, self);
     set_sinks(L, self);
 
     CURLcode code = curl_easy_perform(self->curl);
+    self->timed_out = code == CURLE_OPERATION_TIMEDOUT;
     int results = code == CURLE_OK ? push_response(L, self) : push_failure(L, self, code);
     reset(self);
     return results;
@@ -217,6 +299,7 @@ int luaopen_mqrt_native_http(lua_State *L)
     lua_setmetatable(L, -2);
     self->curl = curl_easy_init();
 
-    luaL_setfuncs(L, functions, 1);
+    lua_newtable(L); /* CA_STAMPS */
+    luaL_setfuncs(L, functions, 2);
     return 1;
 }

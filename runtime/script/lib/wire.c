@@ -113,6 +113,23 @@ static int decompress(lua_State *L)
     return 1;
 }
 
+static int decode_content(lua_State *L)
+{
+    static const char *const names[] = {[MQRT_CODING_GZIP] = "gzip",
+                                        [MQRT_CODING_DEFLATE] = "deflate",
+                                        [MQRT_CODING_ZSTD] = "zstd",
+                                        NULL};
+    mqrt_coding coding = (mqrt_coding)luaL_checkoption(L, 1, NULL, names);
+    mqrt_str body = check_str(L, 2);
+    size_t max_bytes = (size_t)luaL_checkinteger(L, 3);
+    mqrt_buf *out = mqrt_wire_scratch(L);
+    const char *error = mqrt_codec_decode(coding, body, max_bytes, out);
+    if (error)
+        return fail(L, error);
+    push_str(L, mqrt_buf_str(out));
+    return 1;
+}
+
 static int tags(lua_State *L)
 {
     mqrt_str rest = check_str(L, 1), tag;
@@ -174,6 +191,7 @@ int luaopen_mqrt_native_wire(lua_State *L)
         {"decode_json", decode_json},
         {"compress", compress},
         {"decompress", decompress},
+        {"decode_content", decode_content},
         {"tags", tags},
         {"tags_match", tags_match},
         {"tag_code", tag_code},

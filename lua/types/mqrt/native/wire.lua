@@ -90,6 +90,11 @@ function wire.decode_properties(bytes) end
 ---@return string
 function wire.encode_properties(properties) end
 
+---Whether a copy of a message must leave the property out, since it would be acted on a second time.
+---@param name string
+---@return boolean
+function wire.is_spent_property(name) end
+
 ---@param codec "zlib"|"lz4"|"zstd"
 ---@param plain string
 ---@return string stored
@@ -101,6 +106,14 @@ function wire.compress(codec, plain) end
 ---@return string?
 ---@return string? err
 function wire.decompress(stored, sys_flag) end
+
+---Decodes an HTTP body.
+---@param coding "gzip"|"deflate"|"zstd"
+---@param body string
+---@param max_bytes integer A longer result is cut one byte past this.
+---@return string?
+---@return string? err
+function wire.decode_content(coding, body, max_bytes) end
 
 ---@param expression string
 ---@return string[] tags None for "*".
