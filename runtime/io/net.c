@@ -40,6 +40,7 @@ struct mqrt_net {
     const mqrt_tls_library *tls; /* NULL for plain TCP. */
     mqrt_tls_context *tls_context;
     mqrt_list connections; /* One to a server, so few. */
+    mqrt_dial_history dialled;
     MQRT_VEC(arrival) undelivered;
     size_t undelivered_bytes;
 };
@@ -164,6 +165,8 @@ static void cut_frames(connection *c, size_t bytes)
     mqrt_net *net = c->net;
     mqrt_reader_filled(c->reader, bytes);
     for (mqrt_frame *frame; (frame = mqrt_reader_next(c->reader));) {
+        if (!c->answered && c->stream)
+            mqrt_dial_history_forget(&net->dialled, c->stream);
         c->answered = true;
         MQRT_PUSH(net->undelivered, (arrival){c->id, frame});
         net->undelivered_bytes += sizeof *frame + frame->body.size;
@@ -248,7 +251,7 @@ static void connection_open(mqrt_net *net, uint64_t id, mqrt_str address)
     *c = (connection){.net = net, .id = id, .reader = mqrt_reader_new()};
     mqrt_list_append(&net->connections, &c->link);
     if (mqrt_address_read(address, &c->address) && c->address.host[0])
-        c->dial = mqrt_dial_new(net->reporter.loop, &c->address, on_dialled, c);
+        c->dial = mqrt_dial_new(net->reporter.loop, &c->address, &net->dialled, on_dialled, c);
     else
         fail(c, "the address is not host:port");
 }
@@ -316,6 +319,7 @@ void mqrt_net_close(mqrt_net *net)
         connection_free(c);
     if (net->tls)
         net->tls->context_free(net->tls_context);
+    mqrt_dial_history_deinit(&net->dialled);
     free(net->undelivered.at);
     uv_close((uv_handle_t *)&net->reporter, on_closed);
 }
