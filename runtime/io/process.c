@@ -217,10 +217,15 @@ static void on_interrupt(int number)
         mqrt_task_arm(own_task);
 }
 
+/* Only messages must wait for their output. A task that never gets one, such as the policy task,
+ * goes on while nobody reads stdout, and so do hand-overs and reloads. */
 static bool flush(mqrt_host *host)
 {
+    static _Thread_local bool has_had_messages;
+    const mqrt_job *job = own_task ? own_task->job : NULL;
+    has_had_messages |= job && (job->kind == MQRT_JOB_MESSAGES || job->kind == MQRT_JOB_DIRECT);
     (void)host;
-    return mqrt_output_flush();
+    return mqrt_output_flush(has_had_messages || !own_task);
 }
 
 static void write_log(mqrt_host *host, mqrt_level level, mqrt_str line)
@@ -307,6 +312,7 @@ static _Noreturn void exit_untidily(int code)
 
 int mqrt_process_run(mqrt_library library, int count, char **arguments)
 {
+    mqrt_os_hide_secret();
     catch_signal(INTERRUPT_SIGNAL, on_interrupt);
     catch_signal(SIGPIPE, ignore);
     catch_signal(SIGXFSZ, ignore);

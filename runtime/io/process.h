@@ -5,6 +5,7 @@
 #include "io/journal.h"
 #include "io/loop.h"
 
+#include <lauxlib.h>
 #include <pthread.h>
 
 /* Where Lua finds strategies.lua and the C modules, as prefixes for package.path and package.cpath.
@@ -46,14 +47,33 @@ void mqrt_library_preload(lua_State *L);
 
 /* ---- os.c ----------------------------------------------------------------------------------- */
 
+/* Takes MQRT_SECRET_KEY out of the environment, so that no child inherits it. `os.getenv` still
+ * gives it. Call it before there are other threads. */
+void mqrt_os_hide_secret(void);
+
 void mqrt_os_mend(lua_State *L);
+
+/* ---- child.c -------------------------------------------------------------------------------- */
+
+int mqrt_child_execute(lua_State *L);
+int mqrt_child_popen(lua_State *L);
 
 /* ---- output.c ------------------------------------------------------------------------------- */
 
 void mqrt_output_write(mqrt_str bytes);
 
-/* False, with errno, if anything written to stdout has ever been lost. */
-bool mqrt_output_flush(void);
+/* Has this thread's flushes include an open Lua file, until it is closed. `name` is for errors. */
+void mqrt_output_track(luaL_Stream *handle, const char *name);
+
+/* Flushes this thread's files, and stdout. Unless it `may_wait`, it leaves a stdout that is full or
+ * in use to the next flush. False, with errno, if any output has ever been lost. */
+bool mqrt_output_flush(bool may_wait);
+
+/* The name of the output that was lost. */
+const char *mqrt_output_failed(void);
+
+/* Whether a thread is waiting for room in stdout. `*flushes` is how many flushes have ended. */
+bool mqrt_output_is_blocked(long *flushes);
 
 /* ---- state.c -------------------------------------------------------------------------------- */
 

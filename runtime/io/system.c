@@ -31,6 +31,21 @@ static int system_is_terminal(lua_State *L)
     return 1;
 }
 
+static int system_blocked_write(lua_State *L)
+{
+    long flushes;
+    if (!mqrt_output_is_blocked(&flushes))
+        return 0;
+    lua_pushinteger(L, flushes);
+    return 1;
+}
+
+static int system_failed_output(lua_State *L)
+{
+    lua_pushstring(L, mqrt_output_failed());
+    return 1;
+}
+
 static int system_real_path(lua_State *L)
 {
     char path[PATH_MAX];
@@ -117,6 +132,8 @@ int luaopen_mqrt_native_system(lua_State *L)
         {"limit_memory", system_limit_memory},
         {"hostname", system_hostname},
         {"is_terminal", system_is_terminal},
+        {"blocked_write", system_blocked_write},
+        {"failed_output", system_failed_output},
         {"real_path", system_real_path},
         {"stamp", system_stamp},
         {"read", system_read},

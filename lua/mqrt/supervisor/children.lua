@@ -15,6 +15,16 @@ function children.count_stuck(supervisor)
   return count
 end
 
+---@param task mqrt.Task
+---@return string
+local function guess_blocker(task)
+  if not task.simulated and require("mqrt.native.system").blocked_write() then
+    return "a call that cannot be interrupted (probably a write to standard output, which nobody is reading)"
+  end
+  return "a call that cannot be interrupted (a C function, or Lua that hooks cannot reach: "
+    .. "a __gc handler, or a __close handler when an interrupted coroutine is closed)"
+end
+
 ---@param supervisor mqrt.Supervisor
 ---@param child mqrt.Child
 local function abandon(supervisor, child)
@@ -23,7 +33,7 @@ local function abandon(supervisor, child)
   task.post(child.id, "quit")
   child.state, child.abandoned, supervisor.stuck[child] = "gone", true, true
   local count, limit = children.count_stuck(supervisor), #supervisor.version.places - 1
-  local what = child.name .. " is stuck in a call that cannot be interrupted"
+  local what = ("%s is stuck in %s"):format(child.name, guess_blocker(task))
   if supervisor.stopping then
     task.log("warn", what)
   elseif count > limit then
@@ -38,7 +48,7 @@ local LETTERS = {}
 
 function LETTERS.file(supervisor, child, file)
   child.version:note_file(file.path, file.bytes)
-  supervisor:emit "files"
+  supervisor:emit("files", child.version, file.path)
 end
 
 function LETTERS.started(_, child, outlines)
@@ -71,7 +81,8 @@ function LETTERS.exit(supervisor, child, exit)
 end
 
 function LETTERS.unwritable(supervisor, _, why)
-  supervisor:fail(1, ("cannot write to standard output: %s; nothing is committed past that"):format(why))
+  local name = require("mqrt.native.system").failed_output()
+  supervisor:fail(1, ("cannot write to %s: %s; nothing is committed past that"):format(name, why))
 end
 
 function LETTERS.ended(supervisor, child, crash)

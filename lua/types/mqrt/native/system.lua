@@ -17,6 +17,12 @@ function system.hostname() end
 ---@return boolean
 function system.is_terminal(descriptor) end
 
+---@return integer? write Nil unless a write waits for room in stdout. It changes when that one ends.
+function system.blocked_write() end
+
+---@return string name "standard output", or the file whose flush has failed.
+function system.failed_output() end
+
 ---@param path string
 ---@return string? path With no symbolic link in it.
 function system.real_path(path) end
