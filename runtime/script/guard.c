@@ -137,8 +137,15 @@ static int task_enter(lua_State *L)
     return status == LUA_OK ? lua_gettop(L) - 1 : lua_error(L);
 }
 
+static int task_is_late(lua_State *L)
+{
+    lua_pushboolean(L, mqrt_task_is_late(mqrt_task_self(L)));
+    return 1;
+}
+
 const luaL_Reg mqrt_bind_guard[] = {
     {"guard", task_guard},
     {"enter", task_enter},
+    {"is_late", task_is_late},
     {NULL, NULL},
 };

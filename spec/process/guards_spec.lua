@@ -34,6 +34,18 @@ describe("a handler past its timeout is interrupted and retried, in the same wor
       ("while true do coroutine.resume(coroutine.create(function() %s end)) end"):format(SPIN),
     },
     { "loops in a callback from C", ("table.sort({ 1, 2 }, function() %s end)"):format(SPIN) },
+    { "loops in the message handler of xpcall", ("xpcall(error, function() %s end) %s"):format(SPIN, SPIN) },
+    {
+      "loops in xpcall and in its message handler",
+      ("xpcall(function() %s end, function() %s end) %s"):format(SPIN, SPIN, SPIN),
+    },
+    {
+      "loops in a wrapped coroutine and in its __close",
+      (
+        "coroutine.wrap(function() local _ <close> = setmetatable({}, { __close = function() %s end }) "
+        .. "%s end)()"
+      ):format(SPIN, SPIN),
+    },
     { "sleeps", "mqrt.sleep(1000)" },
     { "sleeps under pcall in a loop", "while true do pcall(mqrt.sleep, 1000) end" },
   } do
@@ -67,12 +79,16 @@ end)
 describe("a worker that is stuck in C", function()
   for _, case in ipairs {
     { "blocks", BLOCK },
+    {
+      "loops in a finalizer",
+      ("setmetatable({}, { __gc = function() %s end }) _ = nil collectgarbage()"):format(SPIN),
+    },
     { "backtracks in a pattern", "('a'):rep(100):find(('a-'):rep(30) .. 'b')" },
   } do
     it("is replaced when it " .. case[1], function()
       local child = scripted.run(misbehaving("local _ = " .. case[2]), "bad\ngood\n")
       assert.equal("bad1 good0 start start", printed(child))
-      assert.matches("worker 1 of g is stuck", child.stderr)
+      assert.matches("worker 1 of g is stuck .*Lua that hooks cannot reach", child.stderr)
     end)
   end
 
