@@ -187,9 +187,12 @@ static void on_space(uv_handle_t *handle, size_t suggested, uv_buf_t *space)
 static void on_read(uv_stream_t *stream, ssize_t result, const uv_buf_t *space)
 {
     mqrt_client *client = ((mqrt_stream *)stream)->owner;
+    const mqrt_listener_options *options = &client->listener->options;
     if (result > 0) {
         watch_idleness(client);
         receive(client, (mqrt_str){space->base, (size_t)result});
+    } else if (result == UV_EOF && options->input_ended) {
+        options->input_ended(options->context, client);
     } else if (result < 0) {
         /* One that has only stopped sending still gets what was written to it. */
         tell_owner(client);

@@ -63,6 +63,9 @@ typedef struct mqrt_listener_options {
     void (*accepted)(void *context, mqrt_client *client);
     size_t (*received)(void *context, mqrt_client *client, mqrt_str input);
     void (*closed)(void *context, mqrt_client *client);
+    /* The client will send no more, but may still be waiting for a reply: close it after that.
+     * Without this hook, such a client is closed at once. */
+    void (*input_ended)(void *context, mqrt_client *client);
     void *context;
 } mqrt_listener_options;
 

@@ -2,6 +2,7 @@
  * its arguments, and then waits while the I/O thread runs an errand. What happens later reaches the
  * main task as letters. */
 #include "io/process.h"
+#include "io/watch.h"
 #include "script/lib/value.h"
 #include "script/task.h"
 
@@ -19,7 +20,8 @@ typedef struct service {
 
 struct mqrt_services {
     mqrt_host *host;
-    MQRT_VEC(uv_handle_t *) signals, watches;
+    MQRT_VEC(uv_handle_t *) signals;
+    mqrt_watch *watch;
     bool change_is_told; /* So a busy folder costs one letter until the watch is renewed. */
     MQRT_VEC(service *) listeners;
     mqrt_server *server;
@@ -138,10 +140,9 @@ static int services_catch_signals(lua_State *L)
 
 /* ---- Watched folders ------------------------------------------------------------------------ */
 
-static void on_change(uv_fs_event_t *handle, const char *name, int events, int status)
+static void on_change(void *context)
 {
-    services *all = handle->data;
-    (void)name, (void)events, (void)status;
+    services *all = context;
     if (!all->change_is_told)
         tell(all, "changed", 0, mqrt_str_of(NULL));
     all->change_is_told = true;
@@ -152,17 +153,11 @@ static void watch(uv_loop_t *uv, void *argument)
 {
     const errand *job = argument;
     services *all = job->all;
-    MQRT_EACH (handle, all->watches)
-        uv_close(handle, free_handle);
-    all->watches.count = 0;
     all->change_is_told = false;
-    for (size_t i = 0; i < job->count; i++) {
-        uv_fs_event_t *handle = MQRT_NEW(uv_fs_event_t);
-        uv_fs_event_init(uv, handle);
-        handle->data = all;
-        uv_fs_event_start(handle, on_change, job->list[i], 0);
-        MQRT_PUSH(all->watches, (uv_handle_t *)handle);
-    }
+    if (!all->watch)
+        all->watch = mqrt_watch_new(uv, on_change, all);
+    if (all->watch)
+        mqrt_watch_set(all->watch, job->list, job->count);
 }
 
 static int services_watch(lua_State *L)
@@ -172,6 +167,21 @@ static int services_watch(lua_State *L)
     return run(L, watch, &job);
 }
 
+static void find_writer(uv_loop_t *uv, void *argument)
+{
+    errand *job = argument;
+    job->flag = job->all->watch && mqrt_watch_is_being_written(job->all->watch, job->path);
+    (void)uv;
+}
+
+static int services_is_being_written(lua_State *L)
+{
+    errand job = {.path = luaL_checkstring(L, 1)};
+    run(L, find_writer, &job);
+    lua_pushboolean(L, job.flag);
+    return 1;
+}
+
 /* ---- Listeners ------------------------------------------------------------------------------ */
 
 static size_t on_received(void *context, mqrt_client *client, mqrt_str input)
@@ -179,6 +189,11 @@ static size_t on_received(void *context, mqrt_client *client, mqrt_str input)
     service *self = context;
     tell(self->all, self->kind, (int64_t)mqrt_client_id(client), input);
     return input.size;
+}
+
+static void on_input_ended(void *context, mqrt_client *client)
+{
+    on_received(context, client, mqrt_str_of(""));
 }
 
 static void on_closed(void *context, mqrt_client *client)
@@ -198,6 +213,7 @@ static void listen_at(uv_loop_t *uv, void *argument)
         .max_output_bytes = CLIENT_OUTPUT_MAX_BYTES,
         .idle_ms = job->number,
         .received = on_received,
+        .input_ended = on_input_ended,
         .closed = on_closed,
         .context = self,
     };
@@ -329,8 +345,8 @@ static void close_all(uv_loop_t *uv, void *argument)
     services *all = argument;
     MQRT_EACH (handle, all->signals)
         uv_close(handle, free_handle);
-    MQRT_EACH (handle, all->watches)
-        uv_close(handle, free_handle);
+    if (all->watch)
+        mqrt_watch_close(all->watch);
     MQRT_EACH (self, all->listeners) {
         mqrt_listener_close(self->listener);
         free(self->kind);
@@ -339,7 +355,6 @@ static void close_all(uv_loop_t *uv, void *argument)
     if (all->server)
         mqrt_server_close(all->server);
     free((void *)all->signals.at);
-    free((void *)all->watches.at);
     free((void *)all->listeners.at);
     free(all);
     (void)uv;
@@ -355,15 +370,11 @@ void mqrt_services_close(mqrt_process *process)
 int luaopen_mqrt_native_services(lua_State *L)
 {
     static const luaL_Reg functions[] = {
-        {"connect", services_connect},
-        {"catch_signals", services_catch_signals},
-        {"watch", services_watch},
-        {"listen", services_listen},
-        {"reply", services_reply},
-        {"serve", services_serve},
-        {"set_topic", services_set_topic},
-        {"backlog", services_backlog},
-        {NULL, NULL},
+        {"connect", services_connect}, {"catch_signals", services_catch_signals},
+        {"watch", services_watch},     {"is_being_written", services_is_being_written},
+        {"listen", services_listen},   {"reply", services_reply},
+        {"serve", services_serve},     {"set_topic", services_set_topic},
+        {"backlog", services_backlog}, {NULL, NULL},
     };
     luaL_newlib(L, functions);
     return 1;

@@ -32,6 +32,7 @@ local RESPONSE_HEAD = "HTTP/1.1 %d %s\r\n"
 ---@class mqrt.HttpClient
 ---@field input string
 ---@field unread? boolean More has come since the last look.
+---@field ended? boolean It will send no more.
 ---@field gone? boolean
 
 ---@param supervisor mqrt.Supervisor
@@ -57,6 +58,8 @@ local function answer(supervisor, client, page)
       return 400, detail .. "\n"
     elseif #client.input == HEAD_MAX_BYTES then
       return 431, ("the limit on a request is %d bytes\n"):format(HEAD_MAX_BYTES)
+    elseif client.ended then
+      return 400, "the request is incomplete\n"
     end
   end
   return 408, ("a request must come within %d s\n"):format(PATIENCE_SECONDS)
@@ -90,7 +93,7 @@ function server.listen(supervisor, address, page)
     if bytes then
       client = client or admit(id)
       client.input, client.unread = client.input .. bytes:sub(1, HEAD_MAX_BYTES - #client.input), true
-      clients[id] = client
+      client.ended, clients[id] = bytes == "", client
     elseif client then
       client.gone, clients[id] = true, nil
     end

@@ -40,8 +40,14 @@ function control.attach(supervisor, path)
   if not listener then
     return listen_err
   end
-  ---@type table<integer, { unpacker: mqrt.Unpacker, pending: integer, refused: boolean? }>
+  ---@type table<integer, { unpacker: mqrt.Unpacker, pending: integer, refused: boolean?, ended: boolean? }>
   local clients = {}
+
+  local function close_if_finished(id, client)
+    if client.ended and client.pending == 0 then
+      services.reply(listener, id, "", true)
+    end
+  end
 
   local function serve(id, client, request)
     client.pending = client.pending + 1
@@ -51,6 +57,7 @@ function control.attach(supervisor, path)
         local response = { RESPONSE, request.id, err or msgpack.null, result or msgpack.null }
         services.reply(listener, id, msgpack.encode(response))
       end
+      close_if_finished(id, client)
     end)
   end
 
@@ -77,7 +84,8 @@ function control.attach(supervisor, path)
       return
     end
     local client = clients[id] or { unpacker = msgpack.unpacker(REQUEST_MAX_BYTES), pending = 0 }
-    clients[id] = client
+    client.ended, clients[id] = bytes == "", client
+    close_if_finished(id, client)
     -- What it sent before it was closed may still be in the mailbox.
     local problem = not client.refused and feed(id, client, bytes)
     if problem then

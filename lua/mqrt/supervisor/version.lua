@@ -33,6 +33,7 @@ local LEAST_ON_STOP_SECONDS = 5
 ---@field consumers mqrt.Outline[]
 ---@field hash string
 ---@field places { group: integer?, name: string, child: mqrt.Child? }[] The policy's is the first.
+---@field refusal? string Why it must not take over, although it may have loaded.
 ---@field dismissed? boolean
 local Version = {}
 Version.__index = Version
@@ -172,6 +173,9 @@ function Version:staff()
       seconds
     )
     self:cancel(children, has_answered)
+  end
+  if self.refusal then
+    return self.refusal
   end
   for _, child in ipairs(children) do
     if child.failure then

@@ -16,8 +16,14 @@ function services.catch_signals() end
 ---@param folders string[]
 function services.watch(folders) end
 
----What a client sends comes as a letter of this `kind`, from the client's number; its end comes as
----one with no value.
+---Whether a writer has changed the file, while its folder was watched, and has not closed it yet.
+---@param path string
+---@return boolean
+function services.is_being_written(path) end
+
+---What a client sends comes as a letter of this `kind`, from the client's number. An empty one says that
+---it will send no more, and should be closed once it has its replies. One with no value says that it has
+---gone.
 ---@param kind string
 ---@param where { path: string?, address: string?, idle_ms: integer? }
 ---@return integer? listener
