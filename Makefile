@@ -37,7 +37,7 @@ WARNINGS := -Wall -Wextra -Wshadow $(if $(WERROR),-Werror)
 SANITIZE_address := -fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer
 SANITIZE_thread := -fsanitize=thread
 COMMON = -Iruntime -D_GNU_SOURCE -DMQRT_VERSION='"$(VERSION)"' -fPIC -fno-plt -fvisibility=hidden -pthread \
-	$(shell pkg-config --cflags $(SHARED_PACKAGES) $(COMMAND_PACKAGES) openssl libcurl) \
+	$(shell pkg-config --cflags $(SHARED_PACKAGES) $(COMMAND_PACKAGES) openssl libcurl simdjson) \
 	$(WARNINGS) $(SANITIZE_$(SANITIZE))
 COMPILE = $(CC) -std=c11 $(COMMON) $(CPPFLAGS) $(CFLAGS) -MMD -MP -c -o $@ $<
 LINK = $(CC) -pthread -Wl,--as-needed $(SANITIZE_$(SANITIZE)) $(CFLAGS) $(LDFLAGS)
@@ -45,10 +45,10 @@ libs = $(shell pkg-config --libs $(1)) -lm
 
 sources = $(wildcard $(1:%=runtime/%/*.c) $(1:%=runtime/%/*.cpp))
 objects = $(patsubst %,$(BUILD)/%.o,$(basename $(call sources,$(1))))
-SHARED_OBJECTS := $(call objects,base wire core sandbox script script/lib sim)
+SHARED_OBJECTS := $(call objects,base wire core sandbox script script/lib script/lib/json sim)
 LUA_MODULES := $(wildcard lua/mqrt.lua lua/mqrt/*.lua lua/mqrt/*/*.lua)
 NATIVE := $(BUILD)/lib/mqrt/native
-PLUGINS := $(NATIVE)/digest.so $(NATIVE)/http.so $(NATIVE)/tls.so
+PLUGINS := $(NATIVE)/digest.so $(NATIVE)/http.so $(NATIVE)/simdjson.so $(NATIVE)/tls.so
 
 all: $(BUILD)/mqrt $(BUILD)/mqrt.so $(PLUGINS)
 
@@ -59,8 +59,8 @@ $(BUILD)/mqrt: $(SHARED_OBJECTS) $(call objects,io cli) $(BUILD)/modules.o $(if 
 # still name their functions, and the threads that use them keep their code.
 link_module = mkdir -p $(@D) && $(LINK) -shared -Wl,-z,nodelete -o $@ $^ $(call libs,$(1))
 
-$(BUILD)/mqrt.so: $(SHARED_OBJECTS) $(call objects,script/digest)
-	$(call link_module,$(SHARED_PACKAGES) libcrypto)
+$(BUILD)/mqrt.so: $(SHARED_OBJECTS) $(call objects,script/digest script/simdjson)
+	$(call link_module,$(SHARED_PACKAGES) libcrypto simdjson) -lstdc++
 
 # The command loads these, and their libraries, only when it needs them.
 $(NATIVE)/digest.so: $(call objects,base script/digest)
@@ -68,6 +68,9 @@ $(NATIVE)/digest.so: $(call objects,base script/digest)
 
 $(NATIVE)/http.so: $(call objects,base script/http)
 	$(call link_module,libcurl)
+
+$(NATIVE)/simdjson.so: $(call objects,base script/simdjson)
+	$(call link_module,simdjson) -lstdc++
 
 $(NATIVE)/tls.so: $(call objects,base io/tls)
 	$(call link_module,openssl libuv)
@@ -87,7 +90,7 @@ $(BUILD)/%.o: %.cpp
 	@mkdir -p $(@D)
 	$(CXX) -std=c++17 -fno-exceptions -fno-rtti $(COMMON) $(CPPFLAGS) $(CXXFLAGS) -MMD -MP -c -o $@ $<
 
--include $(wildcard $(BUILD)/*.d $(BUILD)/runtime/*/*.d $(BUILD)/runtime/*/*/*.d)
+-include $(wildcard $(BUILD)/*.d $(BUILD)/runtime/*/*.d $(BUILD)/runtime/*/*/*.d $(BUILD)/runtime/*/*/*/*.d)
 
 clean:
 	rm -rf build
@@ -191,7 +194,7 @@ lint-types: linters
 ANALYZER_BUDGET := -Xclang -analyzer-config -Xclang max-nodes=20000
 lint-c: $(TIDY_STAMPS)
 
-build/tidy/%.ok: % .clang-tidy $(wildcard runtime/*/*.h runtime/*/*/*.h) | linters
+build/tidy/%.ok: % .clang-tidy $(wildcard runtime/*/*.h runtime/*/*/*.h runtime/*/*/*/*.h) | linters
 	@echo clang-tidy $<
 	@mkdir -p $(@D)
 	@clang-tidy --quiet $< -- -std=$(if $(filter %.cpp,$<),c++17,c11) $(COMMON) -fno-caret-diagnostics $(ANALYZER_BUDGET)

@@ -11,6 +11,7 @@ local world = require "mqrt.world"
 ---@class mqrt
 ---@field consumer fun(options: mqrt.Options): mqrt.Consumer Checks a consumer, and starts nothing.
 ---@field json mqrt.json
+---@field base64 mqrt.base64
 ---@field msgpack mqrt.msgpack
 ---@field hash fun(algorithm: string, data: string): string Lower-case hex.
 ---@field hmac fun(algorithm: string, key: string, data: string): string Lower-case hex.
@@ -21,6 +22,7 @@ local mqrt = { retry = results.retry, wait = results.wait, dead = results.dead }
 local LAZY = {
   consumer = { "mqrt.consumer", "new" },
   json = { "mqrt.native.json" },
+  base64 = { "mqrt.native.base64" },
   msgpack = { "mqrt.native.msgpack" },
   hash = { "mqrt.native.digest", "hash" },
   hmac = { "mqrt.native.digest", "hmac" },
@@ -152,7 +154,8 @@ local function logger(level)
   local usage = ("mqrt.log.%s(text, fields)"):format(level)
   return function(text, fields, ...)
     extra.refuse(usage, fields, ...)
-    expect(fields == nil or type(fields) == "table", "a log entry's fields are a table", fields)
+    local is_table = type(fields) == "table" or getmetatable(fields) == "JSON view"
+    expect(fields == nil or is_table, "a log entry's fields are a table", fields)
     world.current().log(level, tostring(text), fields)
   end
 end

@@ -9,11 +9,13 @@ local lines = {}
 local LINE_MAX_BYTES = 32 << 20
 lines.MAX_BYTES = LINE_MAX_BYTES
 
+local ETIMEDOUT, WAIT_SECONDS = 110, 0.1
+
 ---Calls `take` with each line, without its ending; with nil for one that is over the limit.
 ---@param take fun(line: string?, number: integer)
----@param before_waiting function Called when all that has come so far has been taken.
+---@param while_waiting function Called when all that has come so far has been taken, and then every 0.1 s.
 ---@return string? err
-function lines.read(take, before_waiting)
+function lines.read(take, while_waiting)
   local pieces, size, number = {}, 0, 0
   local function add(piece)
     size = size + #piece
@@ -35,10 +37,10 @@ function lines.read(take, before_waiting)
 
   local is_first, has_cr_lines, held_cr = true, false, ""
   while true do
-    local chunk, err = system.read(nil, 0)
-    if not chunk then
-      before_waiting()
-      chunk, err = system.read()
+    local chunk, err, code = system.read(nil, 0)
+    while code == ETIMEDOUT do
+      while_waiting()
+      chunk, err, code = system.read(nil, WAIT_SECONDS)
     end
     if not chunk or chunk == "" then
       if size > 0 and chunk then

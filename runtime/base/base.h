@@ -23,7 +23,7 @@
 
 /* Aborts on a broken invariant, in release builds too. */
 #define MQRT_CHECK(condition) ((condition) ? (void)0 : mqrt_broken(__FILE__, __LINE__, #condition))
-_Noreturn void mqrt_broken(const char *file, int line, const char *condition);
+void mqrt_broken(const char *file, int line, const char *condition) __attribute__((noreturn));
 
 /* These never return NULL. Out of memory the process says so and exits 1, which loses nothing:
  * what was not committed comes again. Release their results with free(). */
@@ -33,7 +33,7 @@ char *mqrt_strdup(const char *text) __attribute__((returns_nonnull));
 char *mqrt_format(const char *format, ...) MQRT_PRINTF(1, 2) __attribute__((returns_nonnull));
 
 /* The same end, for memory that a library could not get. */
-_Noreturn void mqrt_out_of_memory(void);
+void mqrt_out_of_memory(void) __attribute__((noreturn));
 
 #define MQRT_NEW(type) ((type *)mqrt_alloc(sizeof(type)))
 

@@ -3,13 +3,18 @@
 
 #include <math.h>
 
+static inline bool is_plain_ascii(char c)
+{
+    return (int8_t)c >= ' ' && c != '"' && c != '\\';
+}
+
 /* How many bytes at the start of `text` stand for themselves. */
 static size_t plain_run(mqrt_str text)
 {
     size_t size = 0;
     while (size < text.size) {
         uint8_t c = (uint8_t)text.at[size];
-        size_t step = c < 0x80 ? c >= ' ' && c != '"' && c != '\\'
+        size_t step = c < 0x80 ? is_plain_ascii((char)c)
                                : mqrt_str_utf8((mqrt_str){text.at + size, text.size - size}, NULL);
         if (step == 0)
             break;
@@ -35,7 +40,18 @@ void mqrt_json_write_string(mqrt_buf *out, mqrt_str text)
         mqrt_buf_add_text(out, "null");
         return;
     }
-    mqrt_buf_add_char(out, '"');
+    /* Most strings are short ASCII with no escape, and this loop copies all of one. */
+    char *to = mqrt_buf_reserve(out, text.size + 2);
+    size_t copied = 0;
+    *to++ = '"';
+    for (; copied < text.size && is_plain_ascii(text.at[copied]); copied++)
+        to[copied] = text.at[copied];
+    to[copied] = '"';
+    out->size += 1 + copied + (copied == text.size);
+    if (copied == text.size)
+        return;
+
+    text = (mqrt_str){text.at + copied, text.size - copied};
     for (;;) {
         size_t run = plain_run(text);
         mqrt_buf_add(out, (mqrt_str){text.at, run});

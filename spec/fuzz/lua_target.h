@@ -11,7 +11,7 @@
 #include <stdlib.h>
 
 int luaopen_mqrt_native_digest(lua_State *L), luaopen_mqrt_native_json(lua_State *L),
-    luaopen_mqrt_native_msgpack(lua_State *L);
+    luaopen_mqrt_native_msgpack(lua_State *L), luaopen_mqrt_native_simdjson(lua_State *L);
 
 __attribute__((section("__libfuzzer_extra_counters"))) static uint8_t lines_run[1 << 14];
 
@@ -37,6 +37,7 @@ static lua_State *open_target(const char *path, const luaL_Reg *modules)
         {"mqrt.native.digest", luaopen_mqrt_native_digest},
         {"mqrt.native.json", luaopen_mqrt_native_json},
         {"mqrt.native.msgpack", luaopen_mqrt_native_msgpack},
+        {"mqrt.native.simdjson", luaopen_mqrt_native_simdjson},
         {NULL, NULL},
     };
     lua_State *L = luaL_newstate();

@@ -44,6 +44,46 @@ describe("mqrt.json", function()
     assert.equal(5e-324, json.decode(json.encode(5e-324)))
   end)
 
+  it("writes a float in the shortest digits that read back", function()
+    local text = "[118.309469,0.000001,1e-7,1.5e-7,100000000000000000000.0,1e21,-1.25e300,5e-324,0.0,120.0]"
+    local floats = { 118.309469, 1e-6, 1e-7, 1.5e-7, 1e20, 1e21, -1.25e300, 5e-324, 0.0, 120.0 }
+    assert.equal(text, json.encode(floats))
+  end)
+
+  it("reads every decimal as Lua does", function()
+    for _ = 1, 5000 do
+      local whole, fraction = math.random(0) >> math.random(1, 63), math.random(0) >> math.random(1, 63)
+      local text = ("%s%d.%d"):format(whole % 2 == 0 and "-" or "", whole, fraction)
+      assert(values.identical(tonumber(text), json.decode(text)), text)
+    end
+    assert(values.identical(json.array { 0.0, 0.0, 100.0, 0 }, json.decode "[0e999,1e-999,1E+2,-0]"))
+  end)
+
+  it("reads half of a surrogate pair as U+FFFD", function()
+    assert.equal("\u{FFFD}", json.decode [["\ud83d"]])
+    assert.equal("\u{FFFD}", json.decode [["\udc00"]])
+    assert.equal("\u{FFFD}A\u{FFFD}😀\u{FFFD}\n", json.decode [["\ud83d\u0041\ud83d\ud83d\uDE00\ud83d\n"]])
+  end)
+
+  it("passes bytes that are not UTF-8 through", function()
+    assert.same({ ["\xC0"] = { "\xFF\n", 1 } }, json.decode ' {"\xC0" : ["\xFF\\n" , 1]} ')
+  end)
+
+  it("is not disturbed by a finalizer that decodes", function()
+    local function decode_when_collected()
+      setmetatable({}, {
+        __gc = function()
+          json.encode(json.decode '{"other": [1, 2, 3]}')
+        end,
+      })
+    end
+    local text = json.encode(values.nest(100))
+    for _ = 1, 2000 do
+      decode_when_collected()
+      assert(json.encode(json.view(text)) == text)
+    end
+  end)
+
   it("keeps null, and empty arrays and objects", function()
     local text = '{"a":[],"b":{},"c":null,"d":[null,1]}'
     assert.equal(json.null, json.decode(text).c)
@@ -84,19 +124,34 @@ describe("mqrt.json", function()
 
   it("says where and why text is not JSON", function()
     for text, why in pairs {
-      [""] = "byte 1, its end: The document is empty",
-      ["{"] = "byte 2, its end: Missing a name",
-      ["[1,]"] = "byte 4: Invalid value",
-      ['{"a" 1}'] = "byte 6: Missing a colon",
-      ["1 2"] = "byte 3: The document root must not be followed",
-      ["{}\0{}"] = "byte 3: It holds a NUL byte",
-      ['"\\ud83d"'] = "surrogate",
-      ["NaN"] = "Invalid value",
+      [""] = "byte 1, its end: expected a value",
+      ["{"] = "byte 2, its end: expected a key in double quotes",
+      ["[1,]"] = "byte 4: expected a value",
+      ["[[[[1}"] = "byte 6: expected ',' or ']'",
+      ['{"a" 1}'] = "byte 6: expected ':' after a key",
+      ['{"a":1 "b":2}'] = "byte 8: expected ',' or '}'",
+      ["1 2"] = "byte 3: more text follows the value",
+      ["\xEF\xBB\xBF[01]"] = "byte 6: unexpected character after a value",
+      ['[true"a"]'] = "byte 6: unexpected character after a value",
+      ["[1.]"] = "byte 4: expected a digit",
+      ["-"] = "byte 2, its end: expected a digit",
+      ["[1e+]"] = "byte 5: expected a digit",
+      ["tru"] = "byte 1: expected a value",
+      ["[1\f]"] = "byte 3: ",
+      ["{}\0{}"] = "byte 3: a NUL byte",
+      ['["a'] = "byte 4, its end: a string is not closed",
+      ['"a\\'] = "byte 3: unknown escape",
+      ['["a\nb"]'] = "byte 4: a control character in a string must be escaped",
+      ['["\\n","\\x"]'] = "byte 8: unknown escape",
+      ['"\\u12"'] = "byte 2: expected four hex digits",
+      ["NaN"] = "byte 1: expected a value",
+      ["1" .. ("0"):rep(309) .. ".0"] = "too big",
       ["1e999"] = "too big",
       ["9e308"] = "too big",
       ["\xFF\xFE{\0}\0"] = "UTF-16",
     } do
       refuses(why, json.decode, text)
+      refuses(why, json.view, text)
     end
     refuses("string expected, got nil", json.decode, nil)
   end)

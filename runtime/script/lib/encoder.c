@@ -1,31 +1,19 @@
 #include "script/lib/encoder.h"
 
+#include "script/lib/exact.h"
+#include "script/lib/json/view.h"
 #include "script/lib/message.h"
 
 #include <stdlib.h>
 
-enum { SLOTS_PER_LEVEL = 8, PATH_MAX_STEPS = 8 };
+enum { SLOTS_PER_LEVEL = LUA_MINSTACK, PATH_MAX_STEPS = 8 };
 
-/* A table that is being written, and the entry that it has reached. */
-typedef struct mqrt_nest {
-    const struct mqrt_nest *outer;
-    const void *table;
-    int depth;
-    int key;             /* In a map, where the key is on the stack; or 0. */
-    lua_Integer element; /* In an array, the position; or 0. */
-} nest;
-
-/* A key in a form that sorts without Lua: booleans, then numbers, then strings by their bytes. */
-typedef struct key {
-    int type;
-    int index;
-    lua_Number number;
-    lua_Integer integer; /* Orders the integers that round to one float. */
-    mqrt_str text;
-} key;
+/* A map's first values wait on the stack beside their keys, and its others are looked up again, so
+ * that the stack has room for a large map. Maps this small are also sorted by insertion. */
+enum { SMALL_MAP_KEYS = 16 };
 
 /* Pushes a path like ".items[2].price". */
-static void push_path(lua_State *L, const nest *at)
+static void push_path(lua_State *L, const mqrt_nest *at)
 {
     if (!at) {
         lua_pushliteral(L, "");
@@ -56,134 +44,231 @@ void mqrt_encoder_refuse(const mqrt_encoder *encoder, const char *what)
                path);
 }
 
-static key read_key(const mqrt_encoder *encoder, int index)
+void mqrt_encoder_refuse_depth(const mqrt_encoder *encoder)
+{
+    mqrt_encoder_refuse(encoder, lua_pushfstring(encoder->L, "nesting past the limit of %d levels",
+                                                 MQRT_VALUE_MAX_DEPTH));
+}
+
+/* ---- Keys ----------------------------------------------------------------------------------- */
+
+static void read_key(const mqrt_encoder *encoder, int index, mqrt_key *key)
 {
     lua_State *L = encoder->L;
-    key read = {.type = lua_type(L, index), .index = index};
-    switch (read.type) {
-    case LUA_TSTRING:
-        read.text = mqrt_value_str(L, index);
-        return read;
-    case LUA_TNUMBER:
-        read.number = lua_tonumber(L, index);
-        read.integer = lua_tointeger(L, index);
-        return read;
-    case LUA_TBOOLEAN:
-        read.integer = lua_toboolean(L, index);
-        return read;
-    default:
+    key->type = lua_type(L, index);
+    key->index = index;
+    if (key->type == LUA_TSTRING) {
+        key->text.at = lua_tolstring(L, index, &key->text.size);
+    } else if (key->type == LUA_TNUMBER || key->type == LUA_TBOOLEAN) {
+        key->number = lua_tonumber(L, index);
+        key->integer = key->type == LUA_TNUMBER ? lua_tointeger(L, index) : lua_toboolean(L, index);
+    } else {
         mqrt_encoder_refuse(encoder, lua_pushfstring(L, "a %s as a key", luaL_typename(L, index)));
     }
 }
 
 #define COMPARE(a, b) (((a) > (b)) - ((a) < (b)))
 
-static int compare_keys(const void *left, const void *right)
+static inline int compare_keys(const void *left, const void *right)
 {
-    const key *a = left, *b = right;
+    const mqrt_key *a = left, *b = right;
     if (a->type != b->type)
         return COMPARE(a->type, b->type);
     if (a->type != LUA_TSTRING)
         return a->number != b->number ? COMPARE(a->number, b->number)
                                       : COMPARE(a->integer, b->integer);
+    if (a->text.at[0] != b->text.at[0]) /* Even an empty string has its terminator. */
+        return (uint8_t)a->text.at[0] - (uint8_t)b->text.at[0];
     int order = memcmp(a->text.at, b->text.at, MQRT_MIN(a->text.size, b->text.size));
     return order ? order : COMPARE(a->text.size, b->text.size);
 }
 
-static key *keys_from(const mqrt_encoder *encoder, size_t offset)
+static void sort_keys(mqrt_key *keys, size_t count)
 {
-    return (key *)(void *)(encoder->keys->at + offset);
+    if (count > SMALL_MAP_KEYS) {
+        qsort(keys, count, sizeof *keys, compare_keys);
+        return;
+    }
+    for (size_t next = 1; next < count; next++) {
+        mqrt_key key = keys[next];
+        size_t at = next;
+        for (; at > 0 && compare_keys(&keys[at - 1], &key) > 0; at--)
+            keys[at] = keys[at - 1];
+        keys[at] = key;
+    }
 }
 
-/* Leaves a table's keys on the stack, appends them in order to `keys`, and counts them. */
-static size_t push_sorted_keys(mqrt_encoder *encoder, int table)
+/* The keys of one map. They are in the encoder's buffer, which inner maps may move. */
+typedef struct key_list {
+    size_t offset, count;
+    int top; /* Of the stack, before the keys were pushed. */
+} key_list;
+
+static mqrt_key *keys_of(const mqrt_encoder *encoder, key_list list)
+{
+    return (mqrt_key *)(void *)(encoder->keys->at + list.offset);
+}
+
+static key_list push_sorted_keys(mqrt_encoder *encoder, int table)
 {
     lua_State *L = encoder->L;
-    size_t offset = encoder->keys->size, count = 0;
-    for (lua_pushnil(L); lua_next(L, table); count++) {
-        if (!lua_checkstack(L, SLOTS_PER_LEVEL))
+    key_list list = {.offset = encoder->keys->size, .top = lua_gettop(L)};
+    luaL_checkstack(L, 2 * SMALL_MAP_KEYS + SLOTS_PER_LEVEL, NULL);
+    int index = list.top + 1;
+    for (lua_pushnil(L); lua_next(L, table); list.count++) {
+        read_key(encoder, index, (void *)mqrt_buf_reserve(encoder->keys, sizeof(mqrt_key)));
+        encoder->keys->size += sizeof(mqrt_key);
+        if (list.count < SMALL_MAP_KEYS) {
+            lua_pushvalue(L, index);
+            index += 2;
+        } else if (lua_checkstack(L, SLOTS_PER_LEVEL)) {
+            lua_copy(L, index++, -1);
+        } else {
             mqrt_encoder_refuse(encoder, "a map this large (the limit is about a million keys)");
-        key read = read_key(encoder, lua_gettop(L) - 1);
-        mqrt_buf_add(encoder->keys, (mqrt_str){(const char *)&read, sizeof read});
-        lua_copy(L, -2, -1);
+        }
     }
-    if (count > 1)
-        qsort(keys_from(encoder, offset), count, sizeof(key), compare_keys);
-    return count;
+    if (list.count > 1)
+        sort_keys(keys_of(encoder, list), list.count);
+    return list;
 }
 
-static void write_value(mqrt_encoder *encoder, int index);
+/* ---- Values --------------------------------------------------------------------------------- */
 
-static void write_array(mqrt_encoder *encoder, int table, size_t count, nest *here)
+static inline void write_mark(mqrt_encoder *encoder, char mark)
 {
-    encoder->syntax->open(encoder, true, count);
-    for (here->element = 1; (size_t)here->element <= count; here->element++) {
-        if (here->element > 1)
-            mqrt_buf_add_text(encoder->out, encoder->syntax->separator);
-        lua_rawgeti(encoder->L, table, here->element);
-        write_value(encoder, lua_gettop(encoder->L));
-        lua_pop(encoder->L, 1);
-    }
-    mqrt_buf_add_text(encoder->out, encoder->syntax->array_end);
+    if (mark)
+        mqrt_buf_add_char(encoder->out, mark);
 }
 
-static void write_map(mqrt_encoder *encoder, int table, nest *here)
+/* Writes a field as it was read, if its table remembers that. */
+static bool write_exact(mqrt_encoder *encoder, int key, int value)
+{
+    mqrt_str bytes =
+        mqrt_exact_find(encoder->L, encoder->nest->exact, key, value, encoder->syntax->name);
+    mqrt_buf_add(encoder->out, bytes);
+    return bytes.at != NULL;
+}
+
+void mqrt_encoder_write_elements(mqrt_encoder *encoder, int table, lua_Integer first,
+                                 lua_Integer last)
 {
     lua_State *L = encoder->L;
-    int top = lua_gettop(L);
-    size_t offset = encoder->keys->size;
-    size_t count = push_sorted_keys(encoder, table);
-
-    encoder->syntax->open(encoder, false, count);
-    for (size_t i = 0; i < count; i++) {
-        if (i > 0)
-            mqrt_buf_add_text(encoder->out, encoder->syntax->separator);
-        here->key = keys_from(encoder, offset)[i].index; /* Inner maps move the keys. */
-        encoder->syntax->key(encoder, here->key, table);
-        lua_pushvalue(L, here->key);
-        lua_rawget(L, table);
-        write_value(encoder, lua_gettop(L));
-        lua_pop(L, 1);
+    mqrt_nest *here = encoder->nest;
+    int value = lua_gettop(L) + 1;
+    for (here->element = first; here->element <= last; here->element++) {
+        if (here->element > 1)
+            write_mark(encoder, encoder->syntax->separator);
+        lua_rawgeti(L, table, here->element);
+        if (here->exact)
+            lua_pushinteger(L, here->element);
+        if (!here->exact || !write_exact(encoder, value + 1, value))
+            mqrt_encoder_write(encoder, value);
+        lua_settop(L, value - 1);
     }
-    mqrt_buf_add_text(encoder->out, encoder->syntax->map_end);
+}
 
-    encoder->keys->size = offset;
-    lua_settop(L, top);
+/* Also takes the keys off the stack. */
+static void write_entries(mqrt_encoder *encoder, int table, int container, key_list list)
+{
+    lua_State *L = encoder->L;
+    mqrt_nest *here = encoder->nest;
+    for (size_t i = 0; i < list.count; i++) {
+        if (i > 0)
+            write_mark(encoder, encoder->syntax->separator);
+        const mqrt_key *key = keys_of(encoder, list) + i;
+        here->key = key->index;
+        encoder->syntax->key(encoder, key, container);
+        bool is_looked_up = here->key > list.top + 2 * SMALL_MAP_KEYS;
+        if (is_looked_up) {
+            lua_pushvalue(L, here->key);
+            lua_rawget(L, table);
+        }
+        int value = is_looked_up ? lua_gettop(L) : here->key + 1;
+        if (!here->exact || !write_exact(encoder, here->key, value))
+            mqrt_encoder_write(encoder, value);
+        if (is_looked_up)
+            lua_pop(L, 1);
+    }
+    encoder->keys->size = list.offset;
+    lua_settop(L, list.top);
+}
+
+void mqrt_encoder_write_more_entries(mqrt_encoder *encoder, int table, int container,
+                                     bool follows_entry)
+{
+    key_list list = push_sorted_keys(encoder, table);
+    if (follows_entry && list.count > 0)
+        write_mark(encoder, encoder->syntax->separator);
+    write_entries(encoder, table, container, list);
+}
+
+/* Its keys are 1 to n. An empty table is an array only if it is marked as one. */
+static bool is_array(lua_State *L, int table, size_t *count)
+{
+    if (lua_rawlen(L, table) == 0 && !mqrt_value_has_mark(L, table, MQRT_ARRAY_MARK))
+        return false;
+    return mqrt_value_is_sequence(L, table, count);
 }
 
 static void write_table(mqrt_encoder *encoder, int table)
 {
     lua_State *L = encoder->L;
+    const mqrt_syntax *syntax = encoder->syntax;
+    if (encoder->exact_is_used)
+        encoder->nest->exact = mqrt_exact_push_fields(L, table);
+    size_t count;
+    if (is_array(L, table, &count)) {
+        syntax->open(encoder, true, count);
+        mqrt_encoder_write_elements(encoder, table, 1, (lua_Integer)count);
+        write_mark(encoder, syntax->array_end);
+    } else {
+        key_list list = push_sorted_keys(encoder, table);
+        syntax->open(encoder, false, list.count);
+        write_entries(encoder, table, table, list);
+        write_mark(encoder, syntax->map_end);
+    }
+    if (encoder->nest->exact)
+        lua_pop(L, 1);
+}
+
+static void write_view_as_table(mqrt_encoder *encoder, int view)
+{
+    lua_State *L = encoder->L;
+    mqrt_view_push_members(L, view);
+    encoder->exact_is_used = mqrt_exact_is_used(L);
+    write_table(encoder, lua_gettop(L));
+    lua_pop(L, 1);
+}
+
+static void write_nested(mqrt_encoder *encoder, int index, void (*write)(mqrt_encoder *, int))
+{
+    lua_State *L = encoder->L;
     luaL_checkstack(L, SLOTS_PER_LEVEL, NULL);
-    nest here = {.outer = encoder->nest, .table = lua_topointer(L, table), .depth = 1};
-    for (const nest *outer = here.outer; outer; outer = outer->outer, here.depth++)
-        if (outer->table == here.table)
+    mqrt_nest here = {.outer = encoder->nest, .container = lua_topointer(L, index), .depth = 1};
+    for (const mqrt_nest *outer = here.outer; outer; outer = outer->outer, here.depth++)
+        if (outer->container == here.container)
             mqrt_encoder_refuse(encoder, "a table that contains itself");
     if (here.depth > MQRT_VALUE_MAX_DEPTH)
-        mqrt_encoder_refuse(encoder, lua_pushfstring(L, "nesting past the limit of %d levels",
-                                                     MQRT_VALUE_MAX_DEPTH));
-
+        mqrt_encoder_refuse_depth(encoder);
     encoder->nest = &here;
-    size_t count;
-    if (mqrt_value_is_sequence(L, table, &count) &&
-        (count > 0 || mqrt_value_has_mark(L, table, MQRT_ARRAY_MARK)))
-        write_array(encoder, table, count, &here);
-    else
-        write_map(encoder, table, &here);
+    write(encoder, index);
     encoder->nest = here.outer;
 }
 
-static void write_value(mqrt_encoder *encoder, int index)
+void mqrt_encoder_write(mqrt_encoder *encoder, int index)
 {
     lua_State *L = encoder->L;
+    const mqrt_syntax *syntax = encoder->syntax;
     int type = lua_type(L, index);
     if (type == LUA_TSTRING || type == LUA_TNUMBER || type == LUA_TBOOLEAN || type == LUA_TNIL ||
-        mqrt_value_is_null(L, index)) {
-        encoder->syntax->scalar(encoder, index);
+        (type == LUA_TLIGHTUSERDATA && mqrt_value_is_null(L, index))) {
+        syntax->scalar(encoder, index, type);
     } else if (type == LUA_TTABLE) {
-        write_table(encoder, index);
+        write_nested(encoder, index, write_table);
+    } else if (mqrt_view_test(L, index)) {
+        write_nested(encoder, index, syntax->view ? syntax->view : write_view_as_table);
     } else if (mqrt_message_push_fields(L, index)) {
-        write_table(encoder, lua_gettop(L));
+        write_nested(encoder, lua_gettop(L), write_table);
         lua_pop(L, 1);
     } else {
         mqrt_encoder_refuse(encoder, lua_pushfstring(L, "a %s", lua_typename(L, type)));
@@ -199,10 +284,10 @@ mqrt_str mqrt_encode(lua_State *L, int index, const mqrt_syntax *syntax)
 {
     index = lua_absindex(L, index);
     luaL_checkstack(L, SLOTS_PER_LEVEL, NULL);
-    mqrt_encoder encoder = {.L = L, .syntax = syntax};
+    mqrt_encoder encoder = {.L = L, .syntax = syntax, .exact_is_used = mqrt_exact_is_used(L)};
     encoder.out = mqrt_scratch_push(L);
     encoder.keys = mqrt_scratch_push(L);
-    write_value(&encoder, index);
+    mqrt_encoder_write(&encoder, index);
     mqrt_scratch_remove(L, -1);
     mqrt_str encoded = mqrt_value_push_str(L, mqrt_buf_str(encoder.out));
     mqrt_scratch_remove(L, -2);

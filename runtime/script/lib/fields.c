@@ -1,5 +1,7 @@
 #include "script/lib/fields.h"
 
+#include "script/lib/json/view.h"
+
 void mqrt_fields_refuse(lua_State *L, int index, const char *what, const char *const *names)
 {
     index = lua_absindex(L, index);
@@ -38,7 +40,12 @@ bool mqrt_fields_push(lua_State *L, int table, const char *name)
 {
     table = lua_absindex(L, table);
     lua_pushstring(L, name);
-    return lua_rawget(L, table) != LUA_TNIL && !mqrt_value_is_null(L, -1);
+    int type = lua_rawget(L, table);
+    if (type == LUA_TUSERDATA && mqrt_view_test(L, -1)) {
+        mqrt_view_push_members(L, lua_gettop(L));
+        lua_replace(L, -2);
+    }
+    return type != LUA_TNIL && !mqrt_value_is_null(L, -1);
 }
 
 void mqrt_fields_mistyped(lua_State *L, const char *name, const char *expected)

@@ -13,7 +13,7 @@ _Noreturn void mqrt_fields_refuse(lua_State *L, int index, const char *what,
 /* Raises so if the table has a key that is not among `names`. */
 void mqrt_fields_check(lua_State *L, int table, const char *what, const char *const *names);
 
-/* Pushes a field, and says whether it is there. */
+/* Pushes a field, and says whether it is there. A JSON view is pushed as a table. */
 bool mqrt_fields_push(lua_State *L, int table, const char *name);
 
 /* Raises that the field on top of the stack is not what was `expected`. */

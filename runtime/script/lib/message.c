@@ -4,6 +4,7 @@
 #include "script/lib/message.h"
 
 #include "script/lib/fields.h"
+#include "script/lib/json/view.h"
 #include "script/lib/properties.h"
 #include "wire/codec.h"
 #include "wire/codes.h"
@@ -13,7 +14,7 @@
 
 /* User values. The cache, made on demand, keeps `msg.keys` and its like the same table each time.
  */
-enum { BODY = 1, CACHE, USER_VALUES = CACHE };
+enum { BODY = 1, JSON, CACHE, USER_VALUES = CACHE };
 
 typedef enum part { PROPERTIES, TOPIC, QUEUE_TOPIC, BROKER, BORN_HOST, STORE_HOST, PARTS } part;
 
@@ -95,8 +96,13 @@ static void push_properties(lua_State *L, const message *self)
     mqrt_value_mark(L, -1, MQRT_RECEIVED_MARK);
     mqrt_str rest = part_of(self, PROPERTIES), name, value;
     while (mqrt_properties_next(&rest, &name, &value)) {
+        /* Of two properties with one name the first counts, as in mqrt_properties_get. */
         mqrt_value_push_str(L, name);
-        mqrt_value_push_str(L, value);
+        lua_pushvalue(L, -1);
+        if (lua_rawget(L, -3) == LUA_TNIL) {
+            lua_pop(L, 1);
+            mqrt_value_push_str(L, value);
+        }
         lua_rawset(L, -3);
     }
 }
@@ -120,6 +126,16 @@ static void push_host(lua_State *L, mqrt_str host)
     char address[INET6_ADDRSTRLEN];
     inet_ntop(is_ipv4 ? AF_INET : AF_INET6, host.at, address, sizeof address);
     lua_pushfstring(L, is_ipv4 ? "%s:%I" : "[%s]:%I", address, (lua_Integer)ntohl(port));
+}
+
+/* A retry is a copy that a member sent, so a property has the host of the first producer. */
+static void push_born_host(lua_State *L, const message *self)
+{
+    mqrt_str original = mqrt_properties_get(part_of(self, PROPERTIES), MQRT_BORN_HOST_PROPERTY);
+    if (original.size)
+        mqrt_value_push_str(L, original);
+    else
+        push_host(L, part_of(self, BORN_HOST));
 }
 
 static void push_cached(lua_State *L, int index, field which,
@@ -158,10 +174,22 @@ static void push_field(lua_State *L, int index, field which)
     case FIELD_OFFSET:       lua_pushinteger(L, self->offset); break;
     case FIELD_BORN_MS:      lua_pushinteger(L, self->born_ms); break;
     case FIELD_STORED_MS:    lua_pushinteger(L, self->stored_ms); break;
-    case FIELD_BORN_HOST:    push_host(L, part_of(self, BORN_HOST)); break;
+    case FIELD_BORN_HOST:    push_born_host(L, self); break;
     case FIELDS:             lua_pushnil(L); break;
     }
     /* clang-format on */
+}
+
+/* `msg.json` is another reading of the body, so it is not among the fields. */
+static int push_json(lua_State *L, int index)
+{
+    if (lua_getiuservalue(L, index, JSON) != LUA_TNIL)
+        return 1;
+    lua_getiuservalue(L, index, BODY);
+    mqrt_view_push(L, lua_gettop(L));
+    lua_pushvalue(L, -1);
+    lua_setiuservalue(L, index, JSON);
+    return 1;
 }
 
 /* ---- Metamethods ---------------------------------------------------------------------------- */
@@ -170,15 +198,20 @@ static void push_field(lua_State *L, int index, field which)
 
 static int read_field(lua_State *L)
 {
-    /* The upvalues are the fields' names. Short strings are interned, so addresses tell them. */
+    /* The upvalues are the fields' names and "json". Short strings are interned, so addresses tell
+     * them. */
     const void *name = lua_topointer(L, 2);
+    if (lua_topointer(L, lua_upvalueindex(FIELDS + 1)) == name)
+        return push_json(L, 1);
     for (field which = 0; which < FIELDS; which++) {
         if (lua_topointer(L, lua_upvalueindex((int)which + 1)) == name) {
             push_field(L, 1, which);
             return 1;
         }
     }
-    mqrt_fields_refuse(L, 2, "message field", mqrt_message_fields);
+    const char *names[FIELDS + 2] = {"json"};
+    memcpy(names + 1, mqrt_message_fields, sizeof mqrt_message_fields);
+    mqrt_fields_refuse(L, 2, "message field", names);
 }
 
 static int write_field(lua_State *L)
@@ -232,11 +265,12 @@ void mqrt_message_push_metatable(lua_State *L)
     if (lua_rawgetp(L, LUA_REGISTRYINDEX, metamethods) != LUA_TNIL)
         return;
     lua_pop(L, 1);
-    luaL_checkstack(L, FIELDS + 2, NULL);
+    luaL_checkstack(L, FIELDS + 3, NULL);
     luaL_newlib(L, metamethods);
     for (field which = 0; which < FIELDS; which++)
         lua_pushstring(L, mqrt_message_fields[which]);
-    lua_pushcclosure(L, read_field, FIELDS);
+    lua_pushliteral(L, "json");
+    lua_pushcclosure(L, read_field, FIELDS + 1);
     lua_setfield(L, -2, "__index");
     lua_pushliteral(L, "message");
     lua_setfield(L, -2, "__name");
@@ -291,7 +325,7 @@ static mqrt_str original_topic(const mqrt_record *record, mqrt_str queue_topic)
 {
     if (!mqrt_str_starts(record->topic, MQRT_RETRY_PREFIX))
         return record->topic;
-    mqrt_str named = mqrt_properties_get(record->properties, "RETRY_TOPIC");
+    mqrt_str named = mqrt_retried_topic(record->properties);
     return named.size ? named : queue_topic;
 }
 

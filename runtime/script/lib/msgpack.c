@@ -24,11 +24,11 @@ static void pack_string(msgpack_packer *packer, mqrt_str bytes)
         msgpack_pack_bin_with_body(packer, bytes.at, bytes.size);
 }
 
-static void write_scalar(mqrt_encoder *encoder, int index)
+static void write_scalar(mqrt_encoder *encoder, int index, int type)
 {
     lua_State *L = encoder->L;
     msgpack_packer packer = mqrt_msgpack_packer(encoder->out);
-    if (lua_type(L, index) == LUA_TSTRING)
+    if (type == LUA_TSTRING)
         pack_string(&packer, mqrt_value_str(L, index));
     else if (lua_isinteger(L, index))
         msgpack_pack_int64(&packer, lua_tointeger(L, index));
@@ -51,10 +51,10 @@ static void write_opening(mqrt_encoder *encoder, bool is_array, size_t count)
         msgpack_pack_map(&packer, count);
 }
 
-static void write_key(mqrt_encoder *encoder, int index, int table)
+static void write_key(mqrt_encoder *encoder, const mqrt_key *key, int container)
 {
-    (void)table;
-    write_scalar(encoder, index);
+    (void)container;
+    write_scalar(encoder, key->index, key->type);
 }
 
 mqrt_str mqrt_msgpack_encode(lua_State *L, int index)

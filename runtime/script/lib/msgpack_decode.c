@@ -2,8 +2,8 @@
  * language bindings. Its ready-made parser would allocate whatever size a header claims, outside
  * the state's memory cap, and stop at 32 levels. This one owns no memory, so callbacks may raise.
  */
+#include "script/lib/exact.h"
 #include "script/lib/msgpack.h"
-#include "script/lib/value.h"
 
 #define MSGPACK_EMBED_STACK_SIZE MQRT_VALUE_MAX_DEPTH
 #include <msgpack/timestamp.h>
@@ -12,23 +12,28 @@
 
 typedef struct reader {
     lua_State *L;
-    size_t unclaimed; /* Each entry takes a byte, so all tables together cannot claim more. */
+    size_t unclaimed;   /* Each entry takes a byte, so all tables together cannot claim more. */
+    mqrt_str timestamp; /* The type and the data of the last that was read. */
 } reader;
 
-/* All that the parser need keep of a value, which itself is on the stack: an array's length. */
-typedef lua_Integer length;
+/* All that the parser need keep of a value, which itself is on the stack: an array's length, or
+ * which kind of value it is that Lua does not hold exactly. */
+typedef lua_Integer summary;
+enum { LARGE_INTEGER = -1, TIMESTAMP = -2 };
 
 /* What no Lua integer can hold comes as its digits, since a float would round it. */
-static void push_unsigned(lua_State *L, uint64_t value)
+static summary push_unsigned(lua_State *L, uint64_t value)
 {
     if (value <= INT64_MAX)
         lua_pushinteger(L, (lua_Integer)value);
     else
         lua_pushfstring(L, "%I%d", (lua_Integer)(value / 10), (int)(value % 10));
+    return value <= INT64_MAX ? 0 : LARGE_INTEGER;
 }
 
-static void push_extension(lua_State *L, const char *bytes, unsigned size)
+static void push_extension(reader *from, const char *bytes, unsigned size)
 {
+    lua_State *L = from->L;
     if (size == 0) /* The largest size, plus one for the type, wraps around. */
         mqrt_raise(L, "invalid msgpack: it is cut short");
     msgpack_object object = {.type = MSGPACK_OBJECT_EXT,
@@ -37,6 +42,7 @@ static void push_extension(lua_State *L, const char *bytes, unsigned size)
     if (!msgpack_object_to_timestamp(&object, &time))
         mqrt_raise(L, "invalid msgpack: extension type %d is not supported", object.via.ext.type);
     lua_pushnumber(L, (lua_Number)time.tv_sec + time.tv_nsec / 1e9);
+    from->timestamp = (mqrt_str){bytes, size};
 }
 
 static void push_table(reader *from, bool is_array, unsigned count)
@@ -45,17 +51,46 @@ static void push_table(reader *from, bool is_array, unsigned count)
         mqrt_raise(from->L, "invalid msgpack: it claims %I entries, more than it has bytes for",
                    (lua_Integer)count);
     from->unclaimed -= count;
-    luaL_checkstack(from->L, 4, NULL);
+    luaL_checkstack(from->L, 6, NULL);
     lua_createtable(from->L, is_array ? (int)count : 0, is_array ? 0 : (int)count);
     if (is_array)
         mqrt_value_mark(from->L, -1, MQRT_ARRAY_MARK);
 }
 
-static void add_entry(lua_State *L)
+static void remember_timestamp(const reader *from)
 {
+    /* One byte gives the length, except in the longest of the three forms. */
+    size_t header_bytes = from->timestamp.size == 1 + 12 ? 2 : 1;
+    char bytes[2 + 1 + 12] = {'\xC7', 12};
+    if (header_bytes == 1)
+        bytes[0] = from->timestamp.size == 1 + 4 ? '\xD6' : '\xD7';
+    memcpy(bytes + header_bytes, from->timestamp.at, from->timestamp.size);
+    mqrt_exact_remember(from->L, -3, "msgpack",
+                        (mqrt_str){bytes, header_bytes + from->timestamp.size});
+}
+
+/* The stack ends with a table, a key and a value. */
+static void add_entry(const reader *from, summary value)
+{
+    lua_State *L = from->L;
     if (!lua_rawequal(L, -2, -2))
         mqrt_raise(L, "invalid msgpack: a key is NaN");
+    if (value == LARGE_INTEGER)
+        mqrt_exact_remember_integer(L, -3);
+    else if (value == TIMESTAMP)
+        remember_timestamp(from);
     lua_rawset(L, -3);
+}
+
+static void add_element(const reader *from, lua_Integer position, summary value)
+{
+    if (value >= 0) {
+        lua_rawseti(from->L, -2, position);
+        return;
+    }
+    lua_pushinteger(from->L, position);
+    lua_insert(from->L, -2);
+    add_entry(from, value);
 }
 
 /* The template's callbacks. It copies each `object`, so they must all set it. */
@@ -68,7 +103,7 @@ static void add_entry(lua_State *L)
 #define on_int32 on_int64
 #define on_int16 on_int64
 #define on_int8 on_int64
-#define on_uint64(from, value, object) PUSHED(object, push_unsigned((from)->L, value))
+#define on_uint64(from, value, object) (*(object) = push_unsigned((from)->L, value), 0)
 #define on_uint32 on_int64
 #define on_uint16 on_int64
 #define on_uint8 on_int64
@@ -76,16 +111,17 @@ static void add_entry(lua_State *L)
 #define on_float on_double
 #define on_str(from, base, at, size, object) PUSHED(object, lua_pushlstring((from)->L, at, size))
 #define on_bin on_str
-#define on_ext(from, base, at, size, object) PUSHED(object, push_extension((from)->L, at, size))
+#define on_ext(from, base, at, size, object)                                                       \
+    (*(object) = TIMESTAMP, push_extension(from, at, size), 0)
 #define on_array(from, count, object) PUSHED(object, push_table(from, true, count))
 #define on_map(from, count, object) PUSHED(object, push_table(from, false, count))
-#define on_array_item(from, object, item) (lua_rawseti((from)->L, -2, ++*(object)), 0)
-#define on_map_item(from, object, key, value) (add_entry((from)->L), 0)
+#define on_array_item(from, object, item) (add_element(from, ++*(object), item), 0)
+#define on_map_item(from, object, key, value) (add_entry(from, value), 0)
 
 #define msgpack_unpack_struct(name) struct parser##name
 #define msgpack_unpack_func(type, name) static inline type parser##name
 #define msgpack_unpack_callback(name) on##name
-#define msgpack_unpack_object length
+#define msgpack_unpack_object summary
 #define msgpack_unpack_user reader
 #include <msgpack/unpack_template.h>
 
@@ -93,7 +129,7 @@ void mqrt_msgpack_decode(lua_State *L, mqrt_str bytes)
 {
     luaL_checkstack(L, 4, NULL);
     struct parser_context parser;
-    parser.user = (reader){L, bytes.size};
+    parser.user = (reader){.L = L, .unclaimed = bytes.size};
     parser_init(&parser);
 
     size_t used = 0;

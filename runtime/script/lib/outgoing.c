@@ -1,6 +1,7 @@
 #include "script/lib/outgoing.h"
 
 #include "script/lib/fields.h"
+#include "script/lib/json/view.h"
 #include "script/lib/message.h"
 #include "script/lib/properties.h"
 #include "wire/record.h"
@@ -21,6 +22,9 @@ static void push_table(lua_State *L, int index)
     if (lua_istable(L, index)) {
         mqrt_fields_check(L, index, "message field", names);
         lua_pushvalue(L, index);
+    } else if (mqrt_view_test(L, index)) {
+        mqrt_view_push_members(L, index);
+        mqrt_fields_check(L, -1, "message field", names);
     } else if (lua_type(L, index) == LUA_TSTRING) {
         lua_createtable(L, 0, 1);
         lua_pushvalue(L, index);

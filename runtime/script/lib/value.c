@@ -96,9 +96,25 @@ void mqrt_value_export(lua_State *L)
     lua_setfield(L, -2, "array");
 }
 
-static int close_scratch(lua_State *L)
+/* A state keeps a few small buffers for their next use, in the array part of their metatable. */
+enum { SPARE_SCRATCHES = 2, SPARE_MAX_BYTES = 8 << 10 };
+
+static int free_scratch(lua_State *L)
 {
     mqrt_buf_deinit(lua_touserdata(L, 1));
+    return 0;
+}
+
+static int close_scratch(lua_State *L)
+{
+    mqrt_buf *buf = lua_touserdata(L, 1);
+    buf->size = 0;
+    lua_getmetatable(L, 1);
+    lua_Integer spares = (lua_Integer)lua_rawlen(L, -1);
+    if (spares == SPARE_SCRATCHES || buf->capacity > SPARE_MAX_BYTES)
+        return free_scratch(L);
+    lua_pushvalue(L, 1);
+    lua_rawseti(L, -2, spares + 1);
     return 0;
 }
 
@@ -106,19 +122,28 @@ mqrt_buf *mqrt_scratch_push(lua_State *L)
 {
     /* A coroutine that dies of an error closes nothing, hence __gc. */
     static const luaL_Reg methods[] = {
-        {"__close", close_scratch}, {"__gc", close_scratch}, {NULL, NULL}};
+        {"__close", close_scratch}, {"__gc", free_scratch}, {NULL, NULL}};
 
-    mqrt_buf *buf = lua_newuserdatauv(L, sizeof *buf, 0);
-    *buf = (mqrt_buf){0};
     if (lua_rawgetp(L, LUA_REGISTRYINDEX, methods) == LUA_TNIL) {
         lua_pop(L, 1);
-        luaL_newlib(L, methods);
+        lua_createtable(L, SPARE_SCRATCHES, 2);
+        luaL_setfuncs(L, methods, 0);
         lua_pushvalue(L, -1);
         lua_rawsetp(L, LUA_REGISTRYINDEX, methods);
     }
-    lua_setmetatable(L, -2);
+    lua_Integer spares = (lua_Integer)lua_rawlen(L, -1);
+    if (spares > 0) {
+        lua_rawgeti(L, -1, spares);
+        lua_pushnil(L);
+        lua_rawseti(L, -3, spares);
+    } else {
+        *(mqrt_buf *)lua_newuserdatauv(L, sizeof(mqrt_buf), 0) = (mqrt_buf){0};
+        lua_pushvalue(L, -2);
+        lua_setmetatable(L, -2);
+    }
+    lua_replace(L, -2);
     lua_toclose(L, -1);
-    return buf;
+    return lua_touserdata(L, -1);
 }
 
 void mqrt_scratch_remove(lua_State *L, int index)

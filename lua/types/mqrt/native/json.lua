@@ -19,6 +19,23 @@ function json.printable(value) end
 ---@return any
 function json.decode(text) end
 
+---Validates all of `text` as `decode` does, and gives a value that reads and writes like the decoded
+---table, but makes Lua values only for what is read. In it, null reads as nil.
+---@param text string
+---@return any
+function json.view(text) end
+
+---A deep copy of `value` with plain tables in place of its views, as `decode` would give them.
+---@param value any
+---@return any
+function json.plain(value) end
+
+---Whether a view or a table has null for `key`. False if the key is missing.
+---@param container any
+---@param key string|integer
+---@return boolean
+function json.is_null(container, key) end
+
 ---Marks a list, so that it is encoded as `[]` even when empty.
 ---@generic T: table
 ---@param list? T

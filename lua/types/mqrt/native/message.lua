@@ -4,6 +4,7 @@
 ---@class mqrt.Message
 ---@field body string Bytes, already decompressed.
 ---@field topic string The original one on a retry.
+---@field json any The view of the body, as `mqrt.json.view` gives it.
 ---@field tag? string
 ---@field keys string[]
 ---@field id string The same across retries.
