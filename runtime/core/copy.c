@@ -1,5 +1,6 @@
 #include "core/copy.h"
 
+#include "core/copy_history.h"
 #include "core/group.h"
 #include "core/process_queue.h"
 #include "core/producer.h"
@@ -26,22 +27,10 @@ static mqrt_core *core_of(const mqrt_copy *copy)
 
 /* ---- Properties ---- */
 
-/* Whether the broker would act on it again, or the copy gets a value of its own. */
 static bool is_left_out(mqrt_str name)
 {
-    /* clang-format off */
-    static const char *const names[] = {
-        "DELAY", "TIMER_DELAY_MS", "TIMER_DELAY_SEC", "TIMER_DELIVER_MS", "TIMER_DEL_UNIQKEY",
-        "TIMER_OUT_MS", "TIMER_ENQUEUE_MS", "TIMER_DEQUEUE_MS", "TIMER_ROLL_TIMES", "REAL_TOPIC",
-        "REAL_QID", "INNER_BASE", "INNER_NUM", "INNER_MULTI_DISPATCH", "INNER_MULTI_QUEUE_OFFSET",
-        "__LITE_TOPIC", "_SYS_MSG_PRIORITY_", "TRAN_MSG", "POP_CK", "DUP_INFO", "WAIT", "__CRC32#",
-        "UNIQ_KEY", MQRT_TOPIC_PROPERTY, MQRT_UNCLAIMED_PROPERTY,
-    };
-    /* clang-format on */
-    for (size_t i = 0; i < MQRT_COUNT(names); i++)
-        if (mqrt_str_is(name, names[i]))
-            return true;
-    return false;
+    return mqrt_property_is_spent(name) || mqrt_str_is(name, "UNIQ_KEY") ||
+           mqrt_str_is(name, MQRT_TOPIC_PROPERTY);
 }
 
 static void add_number(mqrt_buf *out, const char *name, int64_t number)
@@ -167,7 +156,9 @@ static void on_sent(mqrt_rpc *rpc, mqrt_reply *reply)
 {
     mqrt_copy *copy = MQRT_OWNER(rpc, mqrt_copy, rpc);
     if (mqrt_reply_is_stored(reply)) {
-        mqrt_record_read(&copy->unsent, &(mqrt_record){0});
+        mqrt_record record;
+        MQRT_CHECK(mqrt_record_read(&copy->unsent, &record));
+        mqrt_copy_history_add(copy->slot, &record, reply);
         copy->stored_ms = core_of(copy)->now_ms;
         advance(copy);
     } else if (reply->code == MQRT_NO_REPLY) {

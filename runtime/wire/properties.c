@@ -43,3 +43,20 @@ mqrt_str mqrt_retried_topic(mqrt_str properties)
     mqrt_str topic = mqrt_properties_get(properties, MQRT_TOPIC_PROPERTY);
     return topic.at ? topic : mqrt_properties_get(properties, "RETRY_TOPIC");
 }
+
+bool mqrt_property_is_spent(mqrt_str name)
+{
+    /* clang-format off */
+    static const char *const names[] = {
+        "DELAY", "TIMER_DELAY_MS", "TIMER_DELAY_SEC", "TIMER_DELIVER_MS", "TIMER_DEL_UNIQKEY",
+        "TIMER_OUT_MS", "TIMER_ENQUEUE_MS", "TIMER_DEQUEUE_MS", "TIMER_ROLL_TIMES", "REAL_TOPIC",
+        "REAL_QID", "INNER_BASE", "INNER_NUM", "INNER_MULTI_DISPATCH", "INNER_MULTI_QUEUE_OFFSET",
+        "__LITE_TOPIC", "_SYS_MSG_PRIORITY_", "TRAN_MSG", "POP_CK", "DUP_INFO", "WAIT", "__CRC32#",
+        "RECONSUME_TIME", "MAX_RECONSUME_TIMES", MQRT_UNCLAIMED_PROPERTY,
+    };
+    /* clang-format on */
+    for (size_t i = 0; i < MQRT_COUNT(names); i++)
+        if (mqrt_str_is(name, names[i]))
+            return true;
+    return false;
+}

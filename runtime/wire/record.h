@@ -79,6 +79,9 @@ void mqrt_properties_add(mqrt_buf *out, const char *name, mqrt_str value);
 /* Since when, in epoch ms, a retry has been read only by members that do not subscribe to it. */
 #define MQRT_UNCLAIMED_PROPERTY "MQRT_UNCLAIMED_SINCE"
 
+/* Whether a copy must leave the property out, since it would be acted on a second time. */
+bool mqrt_property_is_spent(mqrt_str name);
+
 /* The topic that a message of a retry topic came from. Absent if it does not say. */
 mqrt_str mqrt_retried_topic(mqrt_str properties);
 

@@ -3,6 +3,7 @@
 local consumers = require "spec.support.consumers"
 local peers = require "spec.support.peers"
 local process = require "spec.support.process"
+local proxy = require "spec.support.proxy"
 local rocketmq = require "spec.support.rocketmq"
 local wire = require "mqrt.native.wire"
 
@@ -165,6 +166,25 @@ describe("a message that fails", function()
     assert.same({ "a 0 " .. topic, "a 1 " .. topic }, member:wait_lines(2))
   end)
 
+  on(ALL, "has its copies found again after a reconnection", function(cluster, topic, group)
+    local net = proxy.start(cluster)
+    cluster.client:send(topic, { "a" })
+    local options = "max_retries = 1, handler = function(msg) print(msg.body) return msg.body == 'b' end"
+    local member = consumers.start(net, options, { group = group, topic = topic })
+    await_letters(cluster, group, 1)
+    cluster:wait_committed(group, "%RETRY%" .. group)
+    local codes = {}
+    net:edit_reply({ code = 33 }, function(reply)
+      codes[#codes + 1] = reply.code
+    end)
+    net:cut "broker-a"
+    process.wait("two look-ups", function()
+      return #codes == 2
+    end)
+    cluster.client:send(topic, { "b" })
+    assert.same({ { 0, 0 }, { "a", "a", "b" } }, { codes, member:wait_lines(3) })
+  end)
+
   on({ "5.3.3" }, "reaches a Java member of its group", function(cluster, topic, group)
     cluster.client:send(topic, 1)
     local options = "max_retries = -1, handler = function() return false end"
@@ -194,8 +214,9 @@ describe("a retry of a topic that only a newer member subscribes to", function()
     assert.same({}, old.lines)
 
     cluster.client:commit(group, cluster.client:queues(added)[1], 1)
-    local values = { group = group, topic = { topic, added } }
-    assert.same({ "a 1 " .. added }, consumers.start(cluster, FAIL_ONCE, values):wait_lines(1))
+    local values = { group = group, topic = topic, added = added }
+    local new = consumers.start(cluster, "subscribe = { $topic, $added }, " .. FAIL_ONCE, values)
+    assert.same({ "a 1 " .. added }, new:wait_lines(1))
   end)
 end)
 

@@ -43,7 +43,7 @@ describe("a retry", function()
     local member = cluster:join(sim.consumer { handler = fail_once }, "A")
     cluster:send("orders", "a")
     cluster:advance(5)
-    assert.equal(1, cluster:backlog("billing", "orders"))
+    assert.equal(0, cluster:offset("billing", cluster:queues("orders")[1]))
     reveal()
     cluster:drain()
     assert.same({ "a" }, handled(member))
@@ -54,7 +54,56 @@ describe("a retry", function()
     local member = cluster:join(sim.consumer { handler = fail_once }, "A", { namespace = "ns" })
     cluster:send("ns%orders", "a")
     cluster:drain()
-    assert.same({ "orders" }, sim.pluck(member:handled(), "topic"))
+    assert.same({ 1 }, sim.pluck(member:handled(), "retries"))
+  end)
+end)
+
+describe("after a fail-over", function()
+  --- Each of `count` messages fails once, and then the broker loses its `lost` newest copies.
+  local function run(verdict, count, lost, prepare)
+    local cluster, is_broken = new_cluster(), true
+    sim.fill(cluster, count)
+    local function handler()
+      mqrt.sleep(0.01)
+      return not is_broken or verdict
+    end
+    local member = cluster:join(sim.consumer { handler = handler }, "A")
+    cluster:advance(8)
+    assert.equal(count, cluster:offset("billing", cluster:queues("orders")[1]))
+    is_broken = false
+    if prepare then
+      prepare(cluster)
+    end
+    cluster:server("broker-a"):fail_over { lose = lost, lose_commits = false }
+    cluster:advance(60)
+    return sim.bodies(member:handled()), cluster
+  end
+
+  it("a message comes again if its retry is gone", function()
+    assert.same({ "1", "2", "3" }, (run(false, 3, 2)))
+  end)
+
+  it("a message comes again if its dead letter is gone, and no other does", function()
+    local bodies, cluster = run(mqrt.dead "x", 3, 1)
+    assert.same({ { "3" }, { "1", "2" } }, { bodies, sim.bodies(cluster:dead_letters()) })
+  end)
+
+  it("none comes again if every copy is there", function()
+    assert.same({}, (run(mqrt.dead "x", 200, 0)))
+  end)
+
+  it("the queue goes back not much further than it must, after many copies", function()
+    local count = #run(mqrt.dead "x", 400, 40)
+    assert.is_true(count >= 40 and count <= 100, count)
+  end)
+
+  it("recent failures come again if the account may not look their copies up", function()
+    local bodies = run(mqrt.dead "x", 3, 1, function(cluster)
+      cluster:intercept(33, function(request)
+        request:answer { code = 16, remark = "no permission" }
+      end)
+    end)
+    assert.same({ "1", "2", "3" }, bodies)
   end)
 end)
 
@@ -140,6 +189,7 @@ describe("a broadcasting member", function()
     assert.same({ "good" }, handled(member))
     assert.matches("will be retried: its body cannot be read", member.logs[#member.logs].text)
     assert.equal(0, assert(member:control("skip", {})).offset)
+    cluster:advance(1)
     assert.matches("is given up on", member.logs[#member.logs].text)
   end)
 end)

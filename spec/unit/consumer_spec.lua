@@ -203,7 +203,7 @@ describe("the place of a wrong option", function()
       local defaults = { timeout = 1 }
       return require("mqrt").consumer {
         group = "g", -- timeout = 2,
-        subscribe = { timeout = "{,timeout=\"3" }, --[[
+        subscribe = { timeout = { literal = "{,timeout=\"3" } }, --[[
         timeout = 4, ]]
         handler = function()
           local a, timeout = 5, { timeout = [=[}]=] }

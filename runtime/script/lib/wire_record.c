@@ -2,6 +2,7 @@
 #include "script/lib/wire_table.h"
 
 #include <stdlib.h>
+#include "wire/packed.h"
 
 static void push_properties(lua_State *L, mqrt_str rest)
 {
@@ -54,10 +55,18 @@ void mqrt_lua_push_record(lua_State *L, const mqrt_record *record)
     lua_pop(L, 2);
 }
 
+static void append_record(lua_State *L, int list, const mqrt_record *record)
+{
+    mqrt_lua_push_record(L, record);
+    lua_rawseti(L, list, (lua_Integer)lua_rawlen(L, list) + 1);
+}
+
 static int decode_records(lua_State *L)
 {
     mqrt_str rest = check_str(L, 1);
+    mqrt_buf *unpacked = mqrt_wire_scratch(L);
     lua_newtable(L);
+    int list = lua_gettop(L);
     for (lua_Integer i = 1; rest.size > 0; i++) {
         mqrt_record record;
         if (!mqrt_record_read(&rest, &record) || !mqrt_record_is_intact(&record)) {
@@ -65,9 +74,18 @@ static int decode_records(lua_State *L)
             lua_pushfstring(L, "record %I is damaged", i);
             return 2;
         }
-        mqrt_lua_push_record(L, &record);
-        lua_rawseti(L, -2, i);
+        unpacked->size = 0;
+        if (!mqrt_record_unpack(unpacked, &record, INT64_MIN))
+            append_record(L, list, &record);
+        for (mqrt_str parts = mqrt_buf_str(unpacked); mqrt_record_read(&parts, &record);)
+            append_record(L, list, &record);
     }
+    return 1;
+}
+
+static int is_spent_property(lua_State *L)
+{
+    lua_pushboolean(L, mqrt_property_is_spent(check_str(L, 1)));
     return 1;
 }
 
@@ -172,5 +190,5 @@ static int encode_batch_record(lua_State *L)
 const luaL_Reg mqrt_wire_record_functions[] = {
     {"decode_records", decode_records},           {"encode_record", encode_record},
     {"encode_batch_record", encode_batch_record}, {"decode_properties", decode_properties},
-    {"encode_properties", encode_properties},     {0},
+    {"encode_properties", encode_properties}, {"is_spent_property", is_spent_property}, {0},
 };

@@ -1,0 +1,201 @@
+#include "core/copy_history.h"
+
+#include "core/group.h"
+#include "core/process_queue.h"
+#include "core/route.h"
+#include "core/seat.h"
+
+enum {
+    MAX_ENTRIES = 16,
+    KEPT_MS = 3600 * 1000,
+    /* Where the look-up is refused, a new master is taken to lack this much of the old one's log. */
+    ASSUMED_LAG_MS = 10000,
+    MAX_FAILURES = 3,
+    LOG_OFFSET_DIGITS = 16,
+};
+
+/* One copy, or several of which it names the last in the log. */
+typedef struct entry {
+    int64_t place; /* The lowest offset among the originals. */
+    int64_t log_offset;
+    uint64_t id_hash;
+    int64_t copied_ms;
+    const mqrt_peer *peer; /* Where it was last seen, and over which connection. */
+    uint64_t connection;
+} entry;
+
+struct mqrt_copy_history {
+    mqrt_pq *pq;
+    entry entries[MAX_ENTRIES]; /* Oldest first. */
+    size_t count;
+    int64_t lost_place; /* The lowest offset whose copy is gone, or INT64_MAX. */
+    int64_t asked_log_offset;
+    int failures;
+    mqrt_rpc rpc;
+    mqrt_timer timer; /* The queue cannot go back while it is being stepped. */
+};
+
+static uint64_t hash_id(const mqrt_record *record)
+{
+    mqrt_buf id = {0};
+    mqrt_record_id(&id, record);
+    uint64_t hash = mqrt_str_hash(mqrt_buf_str(&id));
+    mqrt_buf_deinit(&id);
+    return hash;
+}
+
+/* ---- Remembering ---- */
+
+static void remove_entry(mqrt_copy_history *history, size_t index)
+{
+    entry *at = &history->entries[index];
+    memmove(at, at + 1, (--history->count - index) * sizeof *at);
+}
+
+/* Merges the two neighbours that are closest for their age, so that recent entries stay exact. */
+static void make_room(mqrt_copy_history *history, int64_t now_ms)
+{
+    entry *entries = history->entries;
+    size_t best = 0;
+    double least = -1;
+    for (size_t i = 0; i + 1 < history->count; i++) {
+        double cost = (double)(entries[i + 1].copied_ms - entries[i ? i - 1 : 0].copied_ms) /
+                      (double)(now_ms - entries[i + 1].copied_ms + 1);
+        if (entries[i].connection == entries[i + 1].connection && (least < 0 || cost < least)) {
+            best = i;
+            least = cost;
+        }
+    }
+    entry *older = &entries[best], *newer = older + 1;
+    newer->place = MQRT_MIN(newer->place, older->place);
+    if (older->log_offset > newer->log_offset) {
+        newer->log_offset = older->log_offset;
+        newer->id_hash = older->id_hash;
+    }
+    remove_entry(history, best);
+}
+
+/* A broker's id of a message ends with its log offset, in hex. */
+static int64_t log_offset_in(mqrt_str id)
+{
+    if (id.size < LOG_OFFSET_DIGITS)
+        return -1;
+    char digits[LOG_OFFSET_DIGITS + 1] = {0};
+    memcpy(digits, id.at + id.size - LOG_OFFSET_DIGITS, LOG_OFFSET_DIGITS);
+    return strtoll(digits, NULL, 16);
+}
+
+void mqrt_copy_history_add(const mqrt_slot *slot, const mqrt_record *record,
+                           const mqrt_reply *reply)
+{
+    mqrt_pq *pq = slot->batch->pq;
+    int64_t log_offset = log_offset_in(mqrt_frame_get(reply->frame, "msgId"));
+    if (pq->popped || log_offset < 0)
+        return;
+    if (!pq->lane.copies) {
+        pq->lane.copies = MQRT_NEW(mqrt_copy_history);
+        pq->lane.copies->pq = pq;
+        pq->lane.copies->lost_place = INT64_MAX;
+    }
+    mqrt_copy_history *history = pq->lane.copies;
+    int64_t now_ms = pq->group->core->now_ms;
+    if (history->count == MAX_ENTRIES)
+        make_room(history, now_ms);
+    history->entries[history->count++] = (entry){
+        slot->place, log_offset, hash_id(record), now_ms, reply->peer, reply->peer->connection};
+}
+
+void mqrt_copy_history_free(mqrt_copy_history *history)
+{
+    if (!history)
+        return;
+    mqrt_rpc_cancel(&history->rpc);
+    mqrt_cancel(history->pq->group->core, &history->timer);
+    free(history);
+}
+
+/* ---- Checking ---- */
+
+static entry *find_unchecked(mqrt_copy_history *history)
+{
+    uint64_t connection = history->pq->seat->broker->peer->connection;
+    for (size_t i = 0; i < history->count; i++)
+        if (history->entries[i].connection != connection)
+            return &history->entries[i];
+    return NULL;
+}
+
+static bool has_survived(const entry *copy, const mqrt_reply *reply)
+{
+    if (mqrt_reply_is_refusal(reply) || reply->code == MQRT_UNSUPPORTED)
+        return copy->peer == reply->peer || copy->peer->heard_ms - copy->copied_ms > ASSUMED_LAG_MS;
+    mqrt_record record;
+    return reply->code == MQRT_SUCCESS && mqrt_record_read(&reply->frame->body, &record) &&
+           hash_id(&record) == copy->id_hash;
+}
+
+/* The queue's own offset is checked against the new log first. A pull's reply shows that it was. */
+static bool may_check(const mqrt_pq *pq)
+{
+    return pq->state == MQRT_PQ_RUNNING && mqrt_seat_is_joined(pq->seat) &&
+           pq->seat->broker->is_master && pq->puller.heard_ms >= pq->seat->joined_ms;
+}
+
+/* The originals may be gone too, and then the queue has already gone back past them. */
+static void go_back(mqrt_timer *timer)
+{
+    mqrt_copy_history *history = MQRT_OWNER(timer, mqrt_copy_history, timer);
+    mqrt_pq *pq = history->pq;
+    if (!may_check(pq))
+        return;
+    int64_t place = history->lost_place, point = mqrt_commit_point(pq);
+    history->lost_place = INT64_MAX;
+    if (place >= pq->window.end)
+        return;
+    place = MQRT_MIN(place, point);
+    mqrt_say(pq->group->core, MQRT_WARN,
+             MQRT_PQ_FORMAT ": the broker may have lost retries or dead letters that it had "
+                            "accepted, so going back from offset %lld to %lld",
+             MQRT_PQ_ARGS(pq), (long long)point, (long long)place);
+    mqrt_pq_rewind(pq, place);
+}
+
+static void on_looked_up(mqrt_rpc *rpc, mqrt_reply *reply)
+{
+    mqrt_copy_history *history = MQRT_OWNER(rpc, mqrt_copy_history, rpc);
+    entry *copy = find_unchecked(history);
+    bool is_answer = (reply->code != MQRT_NO_REPLY && reply->code != MQRT_BUSY) ||
+                     ++history->failures >= MAX_FAILURES;
+    if (is_answer && copy && copy->log_offset == history->asked_log_offset) {
+        history->failures = 0;
+        if (has_survived(copy, reply)) {
+            copy->peer = reply->peer;
+            copy->connection = reply->peer->connection;
+        } else {
+            history->lost_place = MQRT_MIN(history->lost_place, copy->place);
+            remove_entry(history, (size_t)(copy - history->entries));
+        }
+    }
+    mqrt_lane_step_soon(&history->pq->lane);
+}
+
+void mqrt_copy_history_review(mqrt_copy_history *history)
+{
+    mqrt_pq *pq = history->pq;
+    while (history->count && pq->group->core->now_ms - history->entries[0].copied_ms > KEPT_MS)
+        remove_entry(history, 0);
+    if (mqrt_rpc_is_busy(&history->rpc) || !may_check(pq))
+        return;
+    const entry *copy = find_unchecked(history);
+    if (!copy) {
+        if (history->lost_place != INT64_MAX)
+            mqrt_within(pq->group->core, &history->timer, 0, go_back);
+        return;
+    }
+    mqrt_frame request = {.code = MQRT_REQ_VIEW_MESSAGE};
+    mqrt_frame_set(&request, "topic", pq->group->retry_topic);
+    mqrt_frame_set_int(&request, "offset", copy->log_offset);
+    history->asked_log_offset = copy->log_offset;
+    mqrt_rpc_send(&history->rpc, pq->seat->broker->peer, &request, MQRT_RPC_TIMEOUT_MS,
+                  on_looked_up);
+}
