@@ -158,7 +158,7 @@ static void on_sent(mqrt_rpc *rpc, mqrt_reply *reply)
     if (mqrt_reply_is_stored(reply)) {
         mqrt_record record;
         MQRT_CHECK(mqrt_record_read(&copy->unsent, &record));
-        mqrt_copy_history_add(copy->slot, &record, reply);
+        mqrt_copy_history_add(copy->slot, &record, copy->options.is_dead, reply);
         copy->stored_ms = core_of(copy)->now_ms;
         advance(copy);
     } else if (reply->code == MQRT_NO_REPLY) {

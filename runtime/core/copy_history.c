@@ -8,17 +8,20 @@
 enum {
     MAX_ENTRIES = 16,
     KEPT_MS = 3600 * 1000,
-    /* Where the look-up is refused, a new master is taken to lack this much of the old one's log. */
-    ASSUMED_LAG_MS = 10000,
+    /* Where the look-up is refused, a new master is taken to lack this much of the old one's log.
+     */
+    ASSUMED_LAG_MS = 60000,
     MAX_FAILURES = 3,
     LOG_OFFSET_DIGITS = 16,
 };
 
 /* One copy, or several of which it names the last in the log. */
 typedef struct entry {
-    int64_t place; /* The lowest offset among the originals. */
+    int64_t place;    /* The lowest offset among the originals. */
+    int64_t first_ms; /* When the first of them was copied. */
     int64_t log_offset;
     uint64_t id_hash;
+    bool is_dead;
     int64_t copied_ms;
     const mqrt_peer *peer; /* Where it was last seen, and over which connection. */
     uint64_t connection;
@@ -59,7 +62,7 @@ static void make_room(mqrt_copy_history *history, int64_t now_ms)
     size_t best = 0;
     double least = -1;
     for (size_t i = 0; i + 1 < history->count; i++) {
-        double cost = (double)(entries[i + 1].copied_ms - entries[i ? i - 1 : 0].copied_ms) /
+        double cost = (double)(entries[i + 1].copied_ms - entries[i].first_ms) /
                       (double)(now_ms - entries[i + 1].copied_ms + 1);
         if (entries[i].connection == entries[i + 1].connection && (least < 0 || cost < least)) {
             best = i;
@@ -68,9 +71,11 @@ static void make_room(mqrt_copy_history *history, int64_t now_ms)
     }
     entry *older = &entries[best], *newer = older + 1;
     newer->place = MQRT_MIN(newer->place, older->place);
+    newer->first_ms = older->first_ms;
     if (older->log_offset > newer->log_offset) {
         newer->log_offset = older->log_offset;
         newer->id_hash = older->id_hash;
+        newer->is_dead = older->is_dead;
     }
     remove_entry(history, best);
 }
@@ -85,7 +90,7 @@ static int64_t log_offset_in(mqrt_str id)
     return strtoll(digits, NULL, 16);
 }
 
-void mqrt_copy_history_add(const mqrt_slot *slot, const mqrt_record *record,
+void mqrt_copy_history_add(const mqrt_slot *slot, const mqrt_record *record, bool is_dead,
                            const mqrt_reply *reply)
 {
     mqrt_pq *pq = slot->batch->pq;
@@ -102,7 +107,15 @@ void mqrt_copy_history_add(const mqrt_slot *slot, const mqrt_record *record,
     if (history->count == MAX_ENTRIES)
         make_room(history, now_ms);
     history->entries[history->count++] = (entry){
-        slot->place, log_offset, hash_id(record), now_ms, reply->peer, reply->peer->connection};
+        .place = slot->place,
+        .first_ms = now_ms,
+        .log_offset = log_offset,
+        .id_hash = hash_id(record),
+        .is_dead = is_dead,
+        .copied_ms = now_ms,
+        .peer = reply->peer,
+        .connection = reply->peer->connection,
+    };
 }
 
 void mqrt_copy_history_free(mqrt_copy_history *history)
@@ -127,7 +140,10 @@ static entry *find_unchecked(mqrt_copy_history *history)
 
 static bool has_survived(const entry *copy, const mqrt_reply *reply)
 {
-    if (mqrt_reply_is_refusal(reply) || reply->code == MQRT_UNSUPPORTED)
+    /* 5.5 uses ACL's code also when it finds a message of another topic there. */
+    bool is_forbidden =
+        mqrt_reply_is_refusal(reply) && !mqrt_str_has(reply->frame->remark, "does not match");
+    if (is_forbidden || reply->code == MQRT_UNSUPPORTED)
         return copy->peer == reply->peer || copy->peer->heard_ms - copy->copied_ms > ASSUMED_LAG_MS;
     mqrt_record record;
     return reply->code == MQRT_SUCCESS && mqrt_record_read(&reply->frame->body, &record) &&
@@ -193,9 +209,12 @@ void mqrt_copy_history_review(mqrt_copy_history *history)
         return;
     }
     mqrt_frame request = {.code = MQRT_REQ_VIEW_MESSAGE};
-    mqrt_frame_set(&request, "topic", pq->group->retry_topic);
+    char *topic =
+        mqrt_format("%s%s", copy->is_dead ? MQRT_DLQ_PREFIX : MQRT_RETRY_PREFIX, pq->group->name);
+    mqrt_frame_set(&request, "topic", topic);
     mqrt_frame_set_int(&request, "offset", copy->log_offset);
     history->asked_log_offset = copy->log_offset;
     mqrt_rpc_send(&history->rpc, pq->seat->broker->peer, &request, MQRT_RPC_TIMEOUT_MS,
                   on_looked_up);
+    free(topic);
 }

@@ -11,7 +11,7 @@
 typedef struct mqrt_copy_history mqrt_copy_history;
 
 /* `reply` has acknowledged a copy of `record`, which belongs to `slot`. */
-void mqrt_copy_history_add(const mqrt_slot *slot, const mqrt_record *record,
+void mqrt_copy_history_add(const mqrt_slot *slot, const mqrt_record *record, bool is_dead,
                            const mqrt_reply *reply);
 
 /* Starts a look-up if one is needed. */

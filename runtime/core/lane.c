@@ -37,7 +37,8 @@ void mqrt_lane_clear(mqrt_lane *lane)
     mqrt_list_remove(&lane->turn);
     mqrt_cancel(pq->group->core, &lane->timer);
     free(lane->keys);
-    *lane = (mqrt_lane){.paused = lane->paused, .copies = lane->copies,
+    *lane = (mqrt_lane){.paused = lane->paused,
+                        .copies = lane->copies,
                         .last_error = lane->last_error,
                         .last_error_offset = lane->last_error_offset};
 }

@@ -12,6 +12,7 @@ enum {
     MAX_TRIES = 8,
     ROUTE_MAX_AGE_MS = 30000,
     NEW_TOPIC_QUEUES = 4,
+    REQ_BROKER_CONFIG = 26,
 
     /* A broker that takes this long is avoided for a multiple of the time that it took. */
     SLOW_MS = 100,
@@ -190,22 +191,28 @@ static void on_sent(mqrt_rpc *rpc, mqrt_reply *reply)
     }
 }
 
+static bool has_timers(const mqrt_broker *broker)
+{
+    return broker->peer->version >= MQRT_VERSION_5;
+}
+
 /* 4.x would take a timer without a word and deliver at once, so there it is the next level up. */
 static bool add_delay(mqrt_buf *properties, const mqrt_sending *sending)
 {
-    bool has_timers = sending->broker->peer->version >= MQRT_VERSION_5;
-    int level = mqrt_delay_level(sending->delay_ms);
+    bool is_timer = has_timers(sending->broker);
+    int level = mqrt_delay_table_level(&sending->broker->delay_levels, sending->delay_ms);
     char text[24];
-    snprintf(text, sizeof text, "%lld", has_timers ? (long long)sending->delay_ms : level);
-    mqrt_properties_add(properties, has_timers ? "TIMER_DELAY_MS" : "DELAY", mqrt_str_of(text));
-    return has_timers || mqrt_delay_of_level(level) >= sending->delay_ms;
+    snprintf(text, sizeof text, "%lld", is_timer ? (long long)sending->delay_ms : level);
+    mqrt_properties_add(properties, is_timer ? "TIMER_DELAY_MS" : "DELAY", mqrt_str_of(text));
+    return is_timer || level > 0;
 }
 
 static void post(mqrt_sending *sending)
 {
     size_t own_bytes = sending->properties.size;
     if (sending->delay_ms > 0 && !add_delay(&sending->properties, sending)) {
-        fail(sending, "RocketMQ 4 cannot delay a message for more than 2 hours");
+        fail(sending, "the delay is longer than every level of this RocketMQ 4 broker's "
+                      "messageDelayLevel, which by default allows no more than 2 hours");
         return;
     }
     mqrt_frame request = mqrt_send_request(&(mqrt_envelope){
@@ -223,10 +230,36 @@ static void post(mqrt_sending *sending)
     sending->counted = true;
 }
 
+/* A broker that will not show its settings is taken to have the default levels. */
+static void on_config(mqrt_rpc *rpc, mqrt_reply *reply)
+{
+    mqrt_sending *sending = MQRT_OWNER(rpc, mqrt_sending, rpc);
+    if (reply->code != MQRT_SUCCESS && reply->code != MQRT_UNSUPPORTED &&
+        !mqrt_reply_is_refusal(reply)) {
+        on_sent(rpc, reply);
+        return;
+    }
+    mqrt_delay_table_read(&sending->broker->delay_levels, reply->frame->body);
+    sending->broker->delay_levels_connection = reply->peer->connection;
+    post(sending);
+}
+
+/* A broker's levels change only at a restart, so they are read once for each connection. */
+static void post_delayed(mqrt_sending *sending)
+{
+    const mqrt_broker *broker = sending->broker;
+    if (has_timers(broker) ||
+        (broker->peer->open && broker->delay_levels_connection == broker->peer->connection))
+        post(sending);
+    else
+        mqrt_rpc_send(&sending->rpc, broker->peer, &(mqrt_frame){.code = REQ_BROKER_CONFIG},
+                      MQRT_RPC_TIMEOUT_MS, on_config);
+}
+
 static void on_version(mqrt_rpc *rpc, mqrt_reply *reply)
 {
     if (reply->frame)
-        post(MQRT_OWNER(rpc, mqrt_sending, rpc));
+        post_delayed(MQRT_OWNER(rpc, mqrt_sending, rpc));
     else
         on_sent(rpc, reply);
 }
@@ -267,10 +300,12 @@ static void attempt(mqrt_sending *sending)
     if (!choose_queue(sending, route)) {
         mqrt_route_doubt(route);
         try_again(sending, "it has no writable queue on a live master");
-    } else if (sending->delay_ms > 0 && sending->broker->peer->version == 0) {
+    } else if (sending->delay_ms <= 0) {
+        post(sending);
+    } else if (sending->broker->peer->version == 0) {
         ask_version(sending);
     } else {
-        post(sending);
+        post_delayed(sending);
     }
 }
 
@@ -281,7 +316,7 @@ void mqrt_sending_init(mqrt_sending *sending, mqrt_core *core, const mqrt_outgoi
     *sending = (mqrt_sending){
         .core = core,
         .done = done,
-        .topic = mqrt_route_of(core, message->topic),
+        .topic = mqrt_route_borrow(core, message->topic),
         .sys_flag = (int32_t)message->codec,
         .born_ms = core->epoch_ms,
         .delay_ms = message->delay_ms,
@@ -310,4 +345,5 @@ void mqrt_sending_deinit(mqrt_sending *sending)
     mqrt_cancel(sending->core, &sending->timer);
     mqrt_buf_deinit(&sending->body);
     mqrt_buf_deinit(&sending->properties);
+    mqrt_route_return(sending->topic);
 }

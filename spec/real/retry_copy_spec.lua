@@ -144,7 +144,16 @@ describe("a message that fails", function()
     local has = letter.properties
     assert.same(
       { original.id, original.born_ms, 2, topic, original.offset_id, "t", "k1 k2", "7" },
-      { letter.id, letter.born_ms, letter.retries, has.RETRY_TOPIC, has.ORIGIN_MESSAGE_ID, has.TAGS, has.KEYS, has.n }
+      {
+        letter.id,
+        letter.born_ms,
+        letter.retries,
+        has.RETRY_TOPIC,
+        has.ORIGIN_MESSAGE_ID,
+        has.TAGS,
+        has.KEYS,
+        has.n,
+      }
     )
     assert.same({ original.born_host, original.born_host }, member:wait_lines(2))
   end)

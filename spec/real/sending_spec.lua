@@ -119,17 +119,18 @@ for _, version in ipairs(rocketmq.VERSIONS) do
       end
     end)
 
-    it("asks for a timer on 5.x, and for the next level up on 4.x", function()
+    it("asks for a timer on 5.x, and on 4.x for no level that is too short", function()
       local net = proxy.start(cluster)
       local lines = run(
         net,
         [[
-        assert(mqrt.send($out, { body = "x", delay = 11 }))
-        print(select(2, mqrt.send($out, { body = "x", delay = 4 * 86400 })))]]
+        assert(mqrt.send($out, { body = "x", delay = 0.5 }))
+        print(select(2, mqrt.send($out, { body = "x", delay = $too_long })))]],
+        { too_long = cluster.major == 5 and 4 * 86400 or 2 } -- Every level of these brokers is 1 s.
       )
       local asked = require("mqrt.native.wire").decode_properties(net:requests({ code = "send" })[1].ext.i)
-      assert.same(cluster.major == 5 and { [2] = "11000" } or { "4" }, { asked.DELAY, asked.TIMER_DELAY_MS })
-      assert.matches(cluster.major == 5 and "timer message illegal" or "more than 2 hours", lines[1])
+      assert.same(cluster.major == 5 and { [2] = "500" } or { "1" }, { asked.DELAY, asked.TIMER_DELAY_MS })
+      assert.matches(cluster.major == 5 and "timer message illegal" or "messageDelayLevel", lines[1])
     end)
 
     it("creates a topic, where brokers allow that", function()

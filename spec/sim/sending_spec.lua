@@ -142,6 +142,23 @@ describe("mqrt.send", function()
     end)
   end
 
+  it("takes the shortest level that is long enough from a 4.x broker's own table", function()
+    local cluster = new_cluster { version = 4 }
+    cluster:intercept(26, function(request)
+      request:answer { code = 0, body = "brokerId=0\nmessageDelayLevel=1d 1s 2m 20s\nlistenPort=1\n" }
+    end)
+    local sends, levels = cluster:record "send", {}
+    run(cluster, function()
+      for _, delay in ipairs { 1, 2, 21, 3 * 3600 } do
+        assert(mqrt.send("out", { body = "x", delay = delay }))
+      end
+    end)
+    for index, request in ipairs(sends) do
+      levels[index] = request.ext.i:match "DELAY\1(%d+)"
+    end
+    assert.same({ "2", "4", "3", "1" }, levels)
+  end)
+
   it("forwards every message in the end, though sends fail for a while", function()
     local cluster = new_cluster()
     local heal = cluster:intercept("send", function(request)

@@ -38,7 +38,7 @@ describe("a consumer's options", function()
       subscriptions = { { topic = "orders", expression = "*", sql = false } },
       handler = noop,
       allocate = strategies.averagely,
-      from = "last",
+      from = "first",
       mode = "clustering",
       orderly = false,
       workers = 1,

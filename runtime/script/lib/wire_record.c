@@ -1,8 +1,8 @@
 /* Records and their properties as Lua tables. */
 #include "script/lib/wire_table.h"
 
-#include <stdlib.h>
 #include "wire/packed.h"
+#include <stdlib.h>
 
 static void push_properties(lua_State *L, mqrt_str rest)
 {
@@ -188,7 +188,11 @@ static int encode_batch_record(lua_State *L)
 }
 
 const luaL_Reg mqrt_wire_record_functions[] = {
-    {"decode_records", decode_records},           {"encode_record", encode_record},
-    {"encode_batch_record", encode_batch_record}, {"decode_properties", decode_properties},
-    {"encode_properties", encode_properties}, {"is_spent_property", is_spent_property}, {0},
+    {"decode_records", decode_records},
+    {"encode_record", encode_record},
+    {"encode_batch_record", encode_batch_record},
+    {"decode_properties", decode_properties},
+    {"encode_properties", encode_properties},
+    {"is_spent_property", is_spent_property},
+    {0},
 };
