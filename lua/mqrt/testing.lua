@@ -7,6 +7,8 @@ local deliver = require "mqrt.testing.deliver"
 local policies = require "mqrt.testing.policies"
 local suggest = require "mqrt.suggest"
 
+require("mqrt.testing.json_assertions").install()
+
 ---@class mqrt.testing
 local testing = {
   load = deliver.load,

@@ -43,6 +43,7 @@ local function copy_outgoing(given)
   if type(given) == "string" then
     return { body = given }
   end
+  given = getmetatable(given) == "JSON view" and require("mqrt.native.json").plain(given) or given
   local copy = { body = given.body, tag = given.tag, keys = given.keys, sharding_key = given.sharding_key }
   if type(given) == "table" then
     copy.delay, copy.compress = given.delay, given.compress
