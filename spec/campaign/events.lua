@@ -1,6 +1,7 @@
 -- What can happen in a story. Each event takes the story and one of its running members.
 
 local script = require "spec.campaign.script"
+local strategies = require "strategies"
 
 local planned, faults = {}, {}
 
@@ -33,6 +34,62 @@ function planned.change_strategy(story)
   end
 end
 
+--- The member has for a while an option that it must not keep. A reload that is refused changes nothing.
+function planned.try_option(story, member)
+  local plan, dice = story.plan, story.dice
+  local changes = { { swap = not plan.ordered } }
+  if not plan.assigned then
+    table.insert(changes, { to = "last" })
+  end
+  if plan.version == 5 and plan.mode == "concurrent" and not plan.broadcast then
+    table.insert(changes, { allocate = plan.assigned and strategies.averagely or "broker" })
+  end
+  local change = dice.pick(changes)
+  local newcomer = change.to and dice.one_in(2) and story:join(nil, change)
+  if not newcomer then
+    story:reload(member, change)
+  end
+  member = newcomer or member
+  story.bounded[member] = story.bounded[member] or change.to ~= nil
+  story:later(dice.pick { 0.1, 5 }, function()
+    story:reload(member)
+  end)
+end
+
+--- A rolling deploy: one member has the new topic at once, and the others follow within a minute.
+function planned.add_topic(story, member)
+  if #story.topics > 1 or next(story.deleted) then
+    return
+  end
+  local old = table.move(story.members, 1, #story.members, 1, {})
+  table.insert(story.topics, "refunds")
+  story:set_topics()
+  if story.dice.one_in(2) or not story:join() then
+    story:reload(member)
+  end
+  story:send(20)
+  for _, other in ipairs(old) do
+    story.outdated[other] = true
+    story:later(60, function()
+      story:reload(other)
+    end)
+  end
+end
+
+--- A member with another filter must be refused, wherever the brokers can show it the difference.
+function planned.join_with_other_filter(story)
+  local cluster = story.cluster
+  if story.plan.exact and not story.plan.broadcast and not next(story.bounded) then
+    cluster:run_until(function()
+      return #cluster.brokers[1]:members "billing" > 0
+    end)
+    local stranger = story:start_member(nil, { filter = "open" })
+    cluster:advance(3)
+    story:check()
+    assert(stranger:exit_code() == 2, stranger.id .. " has another filter, and was not refused")
+  end
+end
+
 function planned.pause(story, member)
   member:control("pause", nil, false)
   story:later(5, function()
@@ -42,16 +99,12 @@ end
 
 function planned.add_queue(story)
   story.queue_count = story.queue_count + 1
-  story:set_topic()
+  story:set_topics()
 end
 
 function planned.add_broker(story)
-  -- To a member that starts while every older broker is down, the group would look new.
-  if story.plan.from == "last" and story.plan.weather == "faults" then
-    return
-  end
   story.cluster:add_broker("broker-" .. string.char(("a"):byte() + #story.cluster.brokers))
-  story:set_topic()
+  story:set_topics()
 end
 
 function planned.burst(story)
@@ -80,15 +133,97 @@ local function restart_broker(story)
   -- One broker's death moves the other's queues. If that one then loses its commits, messages repeat.
   local broker = story.plan.weather == "restarts" and story.last_restarted or dice.pick(story.cluster.brokers)
   story.last_restarted = broker
-  if story.down[broker.name] then
+  if not story.down[broker.name] then
+    local move = not story.plan.exact and dice.one_in(4)
+    story:take_down(broker, dice.pick { 1, 10 }, { lose_commits = dice.one_in(2), move = move })
+  end
+end
+
+local function queues_on(story, broker, topics)
+  local queues = {}
+  for _, topic in ipairs(topics) do
+    for _, queue in ipairs(story.cluster:queues(topic)) do
+      queues[#queues + 1] = queue.broker == broker.name and queue or nil
+    end
+  end
+  return queues
+end
+
+--- A broker whose log can be replaced now. Under POP the broker moves the offsets, and no member can help.
+local function steady_broker(story)
+  local broker = story.dice.pick(story.cluster.brokers)
+  local may_pop = story.plan.assigned and story.plan.weather == "faults"
+  return not (may_pop or story.down[broker.name] or story.deleted[broker.name]) and broker
+end
+
+--- The broker comes back with a shorter log: another master at a new address, or the same after a crash.
+function faults.fail_over(story)
+  local dice, broker = story.dice, steady_broker(story)
+  if broker then
+    local losses =
+      { lose = dice.pick { 1, 3, 10, 50 }, lose_commits = dice.one_in(2), move = not dice.one_in(3) }
+    story:tell("%s loses %d messages", broker.name, losses.lose)
+    story:take_down(broker, dice.pick { 0.001, 3 }, losses)
+    story:logs_replaced(queues_on(story, broker, { "%RETRY%billing", table.unpack(story.topics) }))
+    story:later(dice.pick { 0.01, 4 }, function()
+      story:send(20)
+    end)
+  end
+end
+
+--- A held pull lasts up to 20 s. If the new log passed its offset by then, nothing would show the change.
+function faults.make_topics_again(story)
+  local broker = steady_broker(story)
+  if not broker then
     return
   end
-  story.down[broker.name] = true
-  broker:kill { lose_commits = dice.one_in(2) }
-  story:later(dice.pick { 1, 10 }, function()
-    broker:restart { move = story.plan.weather == "faults" and dice.one_in(4) }
-    story.down[broker.name] = nil
+  story.deleted[broker.name] = true
+  for _, topic in ipairs(story.topics) do
+    story.cluster:delete_topic(topic, broker)
+    story.referee:topic_deleted(topic, broker.name)
+  end
+  story:after(25 + story.dice.real(10), function()
+    story.deleted[broker.name] = nil
+    story:set_topics()
+    for _, topic in ipairs(story.topics) do
+      story.referee:topic_made_again(topic, broker.name)
+    end
+    story:logs_replaced(queues_on(story, broker, story.topics))
+    story:send(story.dice.pick { 3, 30 })
   end)
+end
+
+--- For a while the handlers fail on every message, as when their database is down.
+function faults.outage(story)
+  story.outages = story.outages + 1
+  story:later(story.dice.pick { 3, story.plan.broadcast and 900 or 30 }, function()
+    story.outages = story.outages - 1
+  end)
+end
+
+--- For a while an operator forbids the group to read, in one of the ways that there are.
+function faults.forbid(story)
+  local cluster, broker = story.cluster, story.dice.pick(story.cluster.brokers)
+  local ways = {
+    function(allowed)
+      cluster:group("billing", { consume = allowed, broadcast = allowed }, broker)
+    end,
+    function(allowed)
+      cluster:set_perm("orders", allowed and 6 or 2, broker)
+    end,
+    story.plan.version == 5 and function(allowed)
+      cluster:set_readable("billing", "orders", allowed, broker)
+    end or nil,
+  }
+  local allow = story.dice.pick(ways)
+  allow(false)
+  story:later(30, function()
+    allow(true)
+  end)
+end
+
+function faults.change_retry_queues(story)
+  story.cluster:group("billing", { retry_queues = story.dice.pick { 0, 1, 3 } })
 end
 
 faults.restart_broker = restart_broker
@@ -99,7 +234,8 @@ end
 
 function faults.crash_and_return(story, member)
   faults.crash(story, member)
-  story:join(member.id)
+  -- Under its old id, a broadcasting member would not know when "last" had been.
+  story:join(not story.plan.broadcast and member.id or nil)
 end
 
 --- Its machine dies, and nobody is told.
@@ -183,7 +319,12 @@ end
 --- An operator sends the group back to the start.
 function faults.reset(story)
   local broker = story.dice.pick(story.cluster.brokers)
-  if story.plan.from == "first" and not story.plan.assigned and not story.down[broker.name] then
+  if
+    story.plan.from ~= "last"
+    and story.plan.from ~= "time"
+    and not story.plan.assigned
+    and not story.down[broker.name]
+  then
     local ext = { topic = "orders", group = "billing", timestamp = "0", isForce = "true" }
     broker:request { code = 222, ext = ext }
   end
@@ -194,7 +335,7 @@ function faults.switch_mode(story)
   if plan.assigned then
     plan.has_popped = true
     story.broker_mode = story.broker_mode == "pop" and "pull" or "pop"
-    story.cluster:set_mode("billing", "orders", story.broker_mode)
+    story:set_topics()
   end
 end
 
@@ -216,5 +357,13 @@ end
 return {
   planned = listed(planned),
   restarts = listed { restart_broker = restart_broker, burst = planned.burst },
+  fail_overs = listed {
+    fail_over = faults.fail_over,
+    fail_over_again = faults.fail_over,
+    make_topics_again = faults.make_topics_again,
+    burst = planned.burst,
+    replace = planned.replace,
+    crash = faults.crash,
+  },
   faults = listed(planned, faults),
 }

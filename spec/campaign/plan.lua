@@ -2,6 +2,8 @@
 
 local MODES = { "concurrent", "concurrent", "concurrent", "orderly", "orderly", "key", "key", "polled" }
 
+local WEATHERS = { "planned", "planned", "restarts", "fail_overs", "faults", "faults", "faults" }
+
 local plan = {}
 
 --- A source of choices that nothing else draws from, so that one change leaves the other choices alone.
@@ -29,10 +31,10 @@ function plan.dice(seed)
   return dice
 end
 
---- `weather` says what may happen. Under "planned" and "restarts" no message may be handled twice.
+--- `weather` says what may happen. In an `exact` plan no message may be handled twice.
 function plan.new(dice)
   local self = {
-    weather = dice.pick { "planned", "planned", "restarts", "faults", "faults", "faults" },
+    weather = dice.pick(WEATHERS),
     version = dice.between(4, 5),
     brokers = dice.between(1, 2),
     queues = dice.between(1, 3),
@@ -44,18 +46,26 @@ function plan.new(dice)
     steps = dice.between(3, 8),
 
     mode = dice.pick(MODES),
-    from = dice.pick { "first", "first", "last" },
+    from = dice.pick { "default", "default", "first", "policy", "time", "last", "last" },
     filtered = dice.one_in(4),
-    batched = dice.one_in(4),
-    own_key = dice.one_in(2),
     work_seconds = dice.pick { 0.001, 0.05, 0.3 },
-    max_retries = dice.pick { 1, 3, 16 },
+    start = dice.pick { "usual", "usual", "usual", "late_topic", "broker_down" },
+    retry_queues = dice.pick { 1, 1, 1, 3, 0 },
+    group_max_retries = dice.pick { 16, 16, 0 },
   }
   local assigned = self.mode == "concurrent" and self.version == 5 and dice.one_in(3)
   self.assigned = assigned and dice.pick { "pull", "pop" }
-  -- Popped messages are the broker's to hand out again, and it does when it restarts.
-  if self.assigned == "pop" and self.weather == "restarts" then
+  self.broadcast = self.mode == "concurrent" and not assigned and dice.one_in(4)
+  -- The broker keeps the offsets of popped messages, and hands them out again when it restarts.
+  if self.assigned == "pop" and self.weather ~= "planned" then
     self.weather = "faults"
+  end
+  self.exact = self.weather == "planned" or self.weather == "restarts"
+  if self.exact then
+    -- A broker's restart repeats nothing only among members that were there before it. And with no retry
+    -- queue a failed message holds the offset back, so a hand-over repeats the later ones.
+    self.start = self.start == "broker_down" and "usual" or self.start
+    self.retry_queues = math.max(self.retry_queues, 1)
   end
   self.ordered = self.mode == "orderly" or self.mode == "key"
   return self

@@ -1,29 +1,31 @@
 -- Checks the promises that hold at every moment, from what handlers do and what reaches the brokers.
 -- It does not ask the members, whose word is what is being tested.
+--
+-- A message is known by its body, which its retries share. An offset names no message, since a fail-over
+-- gives it to another.
+
+local Excuses = require "spec.campaign.excuses"
+local names = require "mqrt.names"
 
 local Referee = {}
 Referee.__index = Referee
 
-local function name_of(topic, broker, id)
-  return ("%s/%s/%s"):format(topic, broker, id)
-end
-
-local function entry(map, key)
-  map[key] = map[key] or {}
-  return map[key]
-end
-
-function Referee.new(plan)
+function Referee.new(plan, cluster)
   return setmetatable({
     plan = plan,
-    ends = {}, -- By queue: how many messages it has been sent.
-    excused = {}, -- By queue and offset: handled, filtered out, or older than the group.
+    cluster = cluster,
+    excuses = Excuses.new(cluster),
+    owed = {}, -- By body: the group must handle it.
+    done = {}, -- By body.
+    copies = {}, -- By body: the retries and dead letters sent for it, less the times it was committed past.
+    read_from = {}, -- By body: the queue in which a handler last met it.
     checked = {}, -- By queue: the offset up to which commits have been accounted for.
-    taken_back = {}, -- By broker: the failed messages that it has accepted.
-    debt = {}, -- By broker: messages committed past without being handled, less those that it took back.
+    deleted = {}, -- By topic and broker.
+    sent_count = 0,
+    first_known = {}, -- By member: the first message that was sent after its start.
     before = {}, -- By body: the message before it, among those that must keep their order.
     latest = {}, -- By strand: the last such message.
-    settled = {}, -- By body: handled, or on its last attempt.
+    settled = {}, -- By body: handled, dead, or no longer on a broker.
     running = {}, -- By strand: the member whose handler is at work on it.
   }, Referee)
 end
@@ -35,87 +37,148 @@ end
 
 --- The messages that must not overtake one another.
 function Referee:strand(queue, key)
-  return name_of(queue.topic, queue.broker, queue.id) .. (self.plan.mode == "key" and key or "")
+  return names.queue(queue) .. (self.plan.mode == "key" and key or "")
 end
+
+-- ---- What producers and operators do ----
 
 function Referee:sent(queue, message, is_owed)
-  local name = name_of(queue.topic, queue.broker, queue.id)
-  local offset = self.ends[name] or 0
-  self.ends[name] = offset + 1
+  self.sent_count = self.sent_count + 1
   if is_owed then
     local strand = self:strand(queue, message.sharding_key)
+    self.owed[message.body] = queue
     self.before[message.body], self.latest[strand] = self.latest[strand], message.body
-  else
-    entry(self.excused, name)[offset] = true
   end
 end
 
---- A handler has been given these messages.
-function Referee:started(messages, member)
-  if not self.plan.ordered then
-    return
+function Referee:joined(member)
+  self.first_known[member] = self.sent_count + 1
+end
+
+function Referee:topic_deleted(topic, broker)
+  self.deleted[topic .. "/" .. broker] = true
+end
+
+function Referee:topic_made_again(topic, broker)
+  self.deleted[topic .. "/" .. broker] = nil
+end
+
+--- These queues have just lost their newest messages, or all.
+function Referee:logs_replaced(queues)
+  for _, queue in ipairs(queues) do
+    local name, _, kept = names.queue(queue), self.cluster:range(queue)
+    self.checked[name] = math.min(self.checked[name] or 0, kept)
+    self.excuses:log_replaced(queue, kept)
+    local last = kept > 0 and tonumber(self.cluster:message(queue, kept - 1).body) or 0
+    for body, home in pairs(self.owed) do
+      self.settled[body] = self.settled[body] or tonumber(body) > last and names.queue(home) == name
+    end
   end
+end
+
+-- ---- What handlers do ----
+
+function Referee:check_order(messages, id)
   local given = {}
   for _, message in ipairs(messages) do
     local body, strand = message.body, self:strand(message.queue, message.sharding_key)
     local before = self.before[body]
-    if before and not self.settled[before] and not given[before] then
-      self:object("%s started message %s before %s had finished", member, body, before)
-    elseif self.running[strand] and not given[strand] and self.plan.weather ~= "faults" then
-      self:object(
-        "%s started message %s while %s was at work on %s",
-        member,
-        body,
-        self.running[strand],
-        strand
-      )
+    if before and not (self.settled[before] or given[before] or self.excuses:covers(before)) then
+      self:object("%s started message %s before %s had finished", id, body, before)
+    elseif self.running[strand] and not given[strand] and self.plan.exact then
+      self:object("%s started message %s while %s was at work on %s", id, body, self.running[strand], strand)
     end
-    given[body], given[strand], self.running[strand] = true, true, member
-    self.settled[body] = self.settled[body] or message.retries >= self.plan.max_retries
+    given[body], given[strand], self.running[strand] = true, true, id
+  end
+end
+
+--- A member's handler, which has this `subscribe` option, has been given these messages.
+function Referee:started(messages, id, subscribe)
+  for _, message in ipairs(messages) do
+    self.read_from[message.body] = message.queue
+    self.excuses:read(id, message.queue)
+    if not subscribe[message.topic] then
+      self:object("%s was given message %s of %s, without a subscription", id, message.body, message.topic)
+    end
+  end
+  if self.plan.ordered then
+    self:check_order(messages, id)
   end
 end
 
 --- `verdict` is "done", "dead", or anything else for one that will come again.
 function Referee:finished(message, verdict)
-  local queue = message.queue
-  self.running[self:strand(queue, message.sharding_key)] = nil
-  self.settled[message.body] = self.settled[message.body] or verdict == "done" or verdict == "dead"
-  if verdict == "done" then
-    entry(self.excused, name_of(queue.topic, queue.broker, queue.id))[message.offset] = true
-  end
+  local body = message.body
+  self.running[self:strand(message.queue, message.sharding_key)] = nil
+  self.settled[body] = self.settled[body] or verdict == "done" or verdict == "dead"
+  self.done[body] = self.done[body] or verdict == "done"
 end
 
-local function commit(self, request)
-  local broker = request.server.name
-  local name = name_of(request.ext.topic, broker, request.ext.queueId)
-  local excused, offset = entry(self.excused, name), tonumber(request.ext.commitOffset)
-  for passed = self.checked[name] or 0, offset - 1 do
-    self.debt[broker] = (self.debt[broker] or 0) + (excused[passed] and 0 or 1)
-    if self.debt[broker] > 0 then
-      self:object("%s committed %s to %d, past the unfinished %d", request.member, name, offset, passed)
-    end
-  end
-  self.checked[name] = math.max(self.checked[name] or 0, offset)
-end
+-- ---- What reaches the brokers ----
 
-local function take_back(self, request)
-  local broker = request.server.name
-  local which = request.name == "send_back" and request.ext.offset or request.body .. request.ext.j
-  if not entry(self.taken_back, broker)[which] then
-    self.taken_back[broker][which] = true
-    self.debt[broker] = (self.debt[broker] or 0) - 1
-  end
-end
-
-Referee.WATCHED = { "commit", "send_back", "send" }
+local ARRIVED = {}
 
 --- A stored offset changes only by a commit, so to check each commit is to check after every step.
-function Referee:arrived(request)
-  if request.name == "commit" and not self.plan.has_popped then
-    commit(self, request)
-  elseif request.name == "send_back" or request.name == "send" then
-    take_back(self, request)
+function ARRIVED.commit(self, request, queue)
+  local name, offset = names.queue(queue), tonumber(request.ext.commitOffset)
+  self.excuses:used(request.member, queue, offset)
+  local checked, last = self.checked[name] or 0, math.min(offset, (select(2, self.cluster:range(queue))))
+  for passed = checked, self.plan.has_popped and -1 or last - 1 do
+    local body = self.cluster:message(queue, passed).body
+    self.copies[body] = (self.copies[body] or 0) - 1
+    if
+      self.owed[body]
+      and not self.done[body]
+      and self.copies[body] < 0
+      and not self.excuses:covers(body)
+    then
+      self:object("%s committed %s to %d, past the unfinished message %s", request.member, name, offset, body)
+    end
   end
+  self.checked[name] = math.max(checked, last)
+end
+
+function ARRIVED.pull(self, request, queue)
+  self.excuses:used(request.member, queue, tonumber(request.ext.queueOffset))
+end
+
+function ARRIVED.offset(self, request, queue)
+  self.excuses:asked(request.member, queue)
+  if self.plan.from == "last" and not names.is_retry(queue.topic) then
+    local first_known = math.huge
+    for member, first in pairs(self.first_known) do
+      first_known = member:is_running() and math.min(first_known, first) or first_known
+    end
+    self.excuses:start_sought(queue, first_known)
+  end
+end
+
+function ARRIVED.send(self, request)
+  local body = request.body
+  -- A member passes on a retry that it does not subscribe to, and no handler sees that.
+  local retry_queue = { topic = request.ext.b, broker = request.server.name, id = 0 }
+  self.excuses:copied(body, request.ext.i:find "MQRT_UNCLAIMED" and retry_queue or self.read_from[body])
+  self.copies[body] = (self.copies[body] or 0) + 1
+  self.settled[body] = true -- An orderly group sends only dead letters.
+end
+
+--- It also needs the pulls, once a log has been replaced. They are too many to watch in every story.
+Referee.WATCHED = { "commit", "offset", "send" }
+
+function Referee:arrived(request)
+  local ext, broker = request.ext, request.server.name
+  if ARRIVED[request.name] and not self.deleted[("%s/%s"):format(ext.topic, broker)] then
+    ARRIVED[request.name](self, request, { topic = ext.topic, broker = broker, id = tonumber(ext.queueId) })
+  end
+end
+
+--- The bodies of those messages that the group had no excuse to skip.
+function Referee:unexcused(messages)
+  local bodies = {}
+  for _, message in ipairs(messages) do
+    bodies[#bodies + 1] = not self.excuses:covers(message.body) and message.body or nil
+  end
+  return bodies
 end
 
 return Referee

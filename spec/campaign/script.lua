@@ -1,9 +1,9 @@
--- The consumer that a campaign's members run. It tells the referee what it does.
+-- The consumer that a campaign's members run. It tells the referee what it does. Each load draws anew the
+-- options that a reload may change.
 
 local mqrt = require "mqrt"
 local strategies = require "strategies"
 
-local TIMEOUT = 2
 local STRATEGIES = { "averagely", "by_circle", "sticky" }
 
 local RESULTS = {
@@ -24,14 +24,18 @@ local RESULTS = {
   end,
 }
 
-local function choose_verdict(story)
+local function choose_verdict(story, message)
   local plan, dice = story.plan, story.dice
-  -- A send-back whose reply a restart cuts off is sent again, and that is two retries.
-  if not dice.one_in(12) or story.calm or plan.weather == "restarts" and not plan.ordered then
+  if story.outages > 0 then
+    return "retry"
+  end
+  -- A retry whose reply a restart cuts off is sent again, and that is two retries.
+  local may_fail = not story.calm and (plan.weather ~= "restarts" or plan.ordered or plan.broadcast)
+  if not (may_fail and dice.one_in(message.topic == "refunds" and 3 or 12)) then
     return "done"
   end
   -- A wait that a hand-over cuts short repeats the later messages that have finished.
-  local may_wait = plan.weather == "faults" or plan.mode == "orderly"
+  local may_wait = not plan.exact or plan.mode == "orderly"
   return dice.pick {
     "retry",
     "retry",
@@ -41,18 +45,18 @@ local function choose_verdict(story)
   }
 end
 
-local function work(story)
+local function work(story, timeout)
   local hangs = story.plan.weather == "faults" and not story.calm and story.dice.one_in(60)
-  mqrt.sleep(hangs and TIMEOUT * 2 or story.dice.real(story.plan.work_seconds))
+  mqrt.sleep(hangs and timeout * 2 or story.dice.real(story.plan.work_seconds))
 end
 
-local function batch_handler(story, id)
+local function batch_handler(story, id, options)
   return function(messages)
-    story.referee:started(messages, id)
-    work(story)
+    story.referee:started(messages, id, options.subscribe)
+    work(story, options.timeout)
     local results, is_blocked = {}, false
     for index, message in ipairs(messages) do
-      local verdict = is_blocked and "retry" or choose_verdict(story)
+      local verdict = is_blocked and "retry" or choose_verdict(story, message)
       is_blocked = story.plan.mode == "orderly" and verdict ~= "done" and verdict ~= "dead"
       story.referee:finished(message, verdict)
       results[index] = RESULTS[verdict]()
@@ -61,57 +65,100 @@ local function batch_handler(story, id)
   end
 end
 
-local function run(story)
+local function run(story, id, options)
   return function(consumer)
     local messages = consumer:poll(60)
     while messages do
+      story.referee:started(messages, id, options.subscribe)
       for _, message in ipairs(messages) do
         story.referee:finished(message, "done")
       end
-      work(story)
+      work(story, 2)
       consumer:commit()
       messages = consumer:poll(60)
     end
   end
 end
 
-local script = { STRATEGIES = STRATEGIES }
+local function oldest(_, at)
+  return at.min
+end
 
-function script.new(story, id)
+local function keep_stored() end
+
+local function own_key(message)
+  return message.sharding_key
+end
+
+local function revoke_slowly()
+  mqrt.sleep(0.01)
+end
+
+local function from_of(story)
   local plan = story.plan
-  local options = {
-    group = "billing",
-    subscribe = { orders = plan.filtered and "paid" or "*" },
-    from = plan.from,
-    allocate = plan.assigned and "broker" or strategies[story.strategy],
-    workers = story.dice.between(1, 3),
-  }
-  if plan.mode == "polled" then
-    options.run = run(story)
-    return mqrt.consumer(options)
+  if plan.from == "last" then
+    return "last"
+  elseif plan.from == "time" then
+    return { time = story.began - 3600 }
+  elseif plan.broadcast and plan.from == "default" then
+    return nil -- For broadcasting that is "last".
   end
+  -- These three mean the same, so members may differ in them.
+  local kind = story.loads > 1 and story.dice.pick { "default", "first", "policy" } or plan.from
+  return kind == "policy" and oldest or (kind == "first" or plan.broadcast) and "first" or nil
+end
 
-  local handle = batch_handler(story, id)
-  if plan.batched then
-    options.batch_handler, options.batch_size, options.batch_wait = handle, 3, 0.02
+local function add_handler(options, story, id)
+  local plan, dice = story.plan, story.dice
+  local handle = batch_handler(story, id, options)
+  if dice.one_in(4) then
+    options.batch_handler = handle
+    options.batch_size, options.batch_wait = dice.pick { 2, 3, 32 }, dice.pick { 0, 0.02 }
   else
     options.handler = function(message)
       return handle({ message })[1]
     end
   end
-  options.timeout, options.max_retries = TIMEOUT, plan.max_retries
+  options.timeout = dice.pick { 2, 5 }
+  -- A broadcasting member drops a message at the limit, and the story expects to lose none.
+  options.max_retries = not plan.broadcast and dice.pick { 1, 3, 16 } or nil
   options.orderly = plan.mode == "key" and "key" or plan.mode == "orderly"
-  options.key = plan.mode == "key"
-      and plan.own_key
-      and function(message)
-        return message.sharding_key
-      end
-    or nil
-  options.on_revoke = story.dice.one_in(3) and function()
-    mqrt.sleep(0.01)
-  end or nil
-  -- A hand-over that gives up on its handlers repeats their messages.
-  options.handoff_timeout = plan.weather == "faults" and story.dice.pick { 0.1, 15 } or 60
+  options.key = plan.mode == "key" and dice.one_in(2) and own_key or nil
+  options.on_revoke = dice.one_in(3) and revoke_slowly or nil
+end
+
+local script = { STRATEGIES = STRATEGIES }
+
+--- `changes` may have `to`, `allocate`, `filter`, and `swap` for a handler in place of `run` or the reverse.
+function script.new(story, id, changes)
+  local plan, dice = story.plan, story.dice
+  changes, story.loads = changes or {}, story.loads + 1
+  local options = {
+    group = "billing",
+    subscribe = {},
+    from = from_of(story),
+    to = changes.to,
+    workers = dice.between(1, 3),
+    rate = dice.one_in(6) and dice.pick { 20, 500 } or nil,
+    rebalance_interval = dice.one_in(6) and 7 or nil,
+    -- A hand-over that gives up on its handlers repeats their messages.
+    handoff_timeout = plan.exact and 60 or dice.pick { 0.1, 15 },
+  }
+  for _, topic in ipairs(story.topics) do
+    options.subscribe[topic] = changes.filter or plan.filtered and "paid" or "*"
+  end
+  if plan.broadcast then
+    options.mode = "broadcasting"
+  else
+    options.allocate = changes.allocate or plan.assigned and "broker" or strategies[story.strategy]
+  end
+  if (plan.mode == "polled") ~= (changes.swap == true) then
+    options.run = run(story, id, options)
+    options.allocate = not plan.broadcast and strategies[story.strategy] or nil
+  else
+    add_handler(options, story, id)
+  end
+  options.resume = options.allocate ~= "broker" and dice.one_in(6) and keep_stored or nil
   return mqrt.consumer(options)
 end
 

@@ -3,11 +3,14 @@
 
 local Referee = require "spec.campaign.referee"
 local events = require "spec.campaign.events"
+local names = require "mqrt.names"
 local plans = require "spec.campaign.plan"
 local script = require "spec.campaign.script"
+local sim = require "spec.support.sim"
 local testing = require "mqrt.testing"
 
-local KEYS, MOST_MEMBERS = 5, 5
+local KEYS, MOST_MEMBERS, REFUSED = 5, 5, 2
+local RETRY_TOPIC = "%RETRY%billing"
 -- A dead member's place and locks last for minutes, and a message may have a few retries to wait for.
 local REST_SECONDS = 3600
 
@@ -26,13 +29,17 @@ function Story:check()
   end
 end
 
---- Does something within `most_seconds`. The trouble is not over until it has.
-function Story:later(most_seconds, action)
+--- Does something after `seconds`. The trouble is not over until it has.
+function Story:after(seconds, action)
   self.outstanding = self.outstanding + 1
-  self.cluster:after(self.dice.real(most_seconds), function()
+  self.cluster:after(seconds, function()
     self.outstanding = self.outstanding - 1
     action()
   end)
+end
+
+function Story:later(most_seconds, action)
+  self:after(self.dice.real(most_seconds), action)
 end
 
 --- Shows `meddler` every request for a while. It returns true for those that will reach the broker.
@@ -52,11 +59,20 @@ function Story:meddle(most_seconds, meddler)
   end)
 end
 
-function Story:join(id)
+function Story:start_member(id, changes)
+  self.joined = self.joined + 1
+  id = id or ("%s%d"):format(self.dice.pick { "A", "M", "Z" }, self.joined)
+  local member = self.cluster:join(script.new(self, id, changes), id, { missing_topics = true })
+  self.referee:joined(member)
+  return member
+end
+
+--- Returns the member, unless there are too many already. `changes` are as for `script.new`.
+function Story:join(id, changes)
   if #self.members < MOST_MEMBERS then
-    self.joined = self.joined + 1
-    id = id or ("%s%d"):format(self.dice.pick { "A", "M", "Z" }, self.joined)
-    table.insert(self.members, self.cluster:join(script.new(self, id), id, { missing_topics = true }))
+    local member = self:start_member(id, changes)
+    table.insert(self.members, member)
+    return member
   end
 end
 
@@ -68,53 +84,111 @@ function Story:remove(member)
   end
 end
 
-function Story:reload(member)
-  member:reload(script.new(self, member.id), { wait = false })
-end
-
-function Story:set_topic()
-  self.cluster:topic("orders", self.queue_count)
-  self.queues = self.cluster:queues "orders"
-  if self.broker_mode == "pop" then
-    self.cluster:set_mode("billing", "orders", "pop")
+--- Forgets the members that have ended with good reason, and sees to it that one member is left.
+function Story:keep_a_member()
+  for index = #self.members, 1, -1 do
+    local member = self.members[index]
+    local code = member:exit_code()
+    if code == 0 and self.bounded[member] or code == REFUSED and self.outdated[member] then
+      table.remove(self.members, index)
+    end
+  end
+  if #self.members == 0 then
+    self:join()
   end
 end
 
---- Options: `queue`, for all of them; `is_history`, if the group is not owed them.
+function Story:reload(member, changes)
+  member:reload(script.new(self, member.id, changes), { wait = false })
+end
+
+--- Gives each broker each topic with its present number of queues.
+function Story:set_topics()
+  local plan, cluster = self.plan, self.cluster
+  self.queues = {}
+  for _, topic in ipairs(self.topics) do
+    for _, broker in ipairs(cluster.brokers) do
+      if not self.deleted[broker.name] then
+        cluster:topic(topic, self.queue_count, broker)
+      end
+    end
+    local queues = cluster:queues(topic)
+    table.move(queues, 1, #queues, #self.queues + 1, self.queues)
+    if plan.assigned then
+      cluster:set_mode("billing", topic, self.broker_mode)
+    end
+  end
+end
+
+--- Call it when these queues have lost their newest messages, or all.
+function Story:logs_replaced(queues)
+  self.referee:logs_replaced(queues)
+  self.watches_pulls = self.watches_pulls or self:watch "pull"
+end
+
+function Story:watch(requests)
+  return self.cluster:intercept(requests, function(request)
+    if not self.meddler then
+      self.referee:arrived(request)
+    end
+  end)
+end
+
+--- Options: `queue`, for all of them; `is_history`, if the group is not owed them; `time`, to backdate them.
 function Story:send(count, options)
-  local is_history = options and options.is_history
+  options = options or {}
   for _ = 1, count do
-    local queue = options and options.queue or self.dice.pick(self.queues)
-    if not self.down[queue.broker] then
+    local queue = options.queue or self.dice.pick(self.queues)
+    if queue and not self.down[queue.broker] and not self.deleted[queue.broker] then
       self.sent = self.sent + 1
       local message = {
         body = tostring(self.sent),
         tag = self.dice.one_in(3) and "open" or "paid",
         sharding_key = "k" .. self.dice.between(1, KEYS),
       }
-      self.cluster:send("orders", message, { queue = queue })
-      self.referee:sent(queue, message, not is_history and (message.tag == "paid" or not self.plan.filtered))
+      self.cluster:send(queue.topic, message, { queue = queue, time = options.time })
+      local is_wanted = message.tag == "paid" or not self.plan.filtered
+      self.referee:sent(queue, message, is_wanted and not options.is_history)
     end
   end
 end
 
-function Story:begin()
-  local plan = self.plan
-  plan.has_popped, self.broker_mode = plan.assigned == "pop", plan.assigned
-  self.cluster:intercept(Referee.WATCHED, function(request)
-    if not self.meddler then
-      self.referee:arrived(request)
-    end
+--- Kills a broker, which is back within `most_seconds`. Options are those of `kill`, and `move`.
+function Story:take_down(broker, most_seconds, options)
+  self.down[broker.name] = true
+  broker:kill { lose = options.lose, lose_commits = options.lose_commits }
+  self:later(most_seconds, function()
+    broker:restart { move = options.move }
+    self.down[broker.name] = nil
   end)
-  self:set_topic()
-  self:send(plan.backlog, { is_history = plan.from == "last" })
+end
+
+function Story:begin()
+  local plan, cluster = self.plan, self.cluster
+  plan.has_popped, self.broker_mode = plan.assigned == "pop", plan.assigned
+  self:watch(Referee.WATCHED)
+  if plan.retry_queues ~= 1 or plan.group_max_retries ~= 16 then
+    cluster:group("billing", { retry_queues = plan.retry_queues, max_retries = plan.group_max_retries })
+  end
+  if plan.start ~= "late_topic" then
+    self:set_topics()
+    self:send(plan.backlog // 2, { is_history = plan.from == "last" or plan.from == "time", time = "-2h" })
+    self:send(plan.backlog // 2, { is_history = plan.from == "last", time = "-1m" })
+  end
+  if plan.start == "broker_down" then
+    self:take_down(self.dice.pick(cluster.brokers), 30, {})
+  end
   for _ = 1, plan.members do
     self:join()
   end
-  -- A group at "last" is new, and skips what was sent, until the brokers have its offsets on disk.
-  -- And a broker's restart repeats nothing only among members that were there before it.
-  if plan.from == "last" or plan.weather == "restarts" then
-    self.cluster:advance(12)
+  if plan.start == "late_topic" then
+    cluster:advance(self.dice.real(self.dice.pick { 1, 30 }))
+    self:set_topics()
+    self:send(plan.backlog)
+  end
+  -- A broker's restart repeats nothing only among members that were there before it.
+  if plan.weather == "restarts" then
+    cluster:advance(plan.start == "late_topic" and 45 or 12)
   end
 end
 
@@ -125,12 +199,11 @@ function Story:meet_events()
   for _ = 1, self.plan.steps do
     self.cluster:advance(self.dice.real(self.dice.pick { 0.05, 0.5, 3 }))
     self:check()
+    self:keep_a_member()
     local event, member = self.dice.pick(events[self.plan.weather]), self.dice.pick(self.members)
     self:tell("%s (%s)", event.name, member.id)
     event.happen(self, member)
-    if #self.members == 0 then
-      self:join()
-    end
+    self:keep_a_member()
   end
   self.cluster:advance(0.5)
   stop_load()
@@ -140,61 +213,83 @@ function Story:meet_events()
   self:check()
 end
 
---- The first queue that has not exactly one owner, and how many it has.
-function Story:disputed_queue()
+--- What is wrong with the first queue that has too many owners, or too few.
+function Story:dispute()
   local owners = {}
   for _, member in ipairs(self.members) do
     assert(member:is_running(), member.id .. " has ended")
-    for _, queue in ipairs(member:queues "orders") do
-      local name = queue.broker .. "/" .. queue.id
-      owners[name] = (owners[name] or 0) + 1
+    for _, queue in ipairs(member:queues()) do
+      owners[names.queue(queue)] = (owners[names.queue(queue)] or 0) + 1
     end
   end
   for _, queue in ipairs(self.plan.has_popped and {} or self.queues) do
-    local name = queue.broker .. "/" .. queue.id
-    if owners[name] ~= 1 then
-      return name, owners[name] or 0
+    local count = owners[names.queue(queue)] or 0
+    if count ~= (self.plan.broadcast and #self.members or 1) then
+      return ("%s has %d owners"):format(names.queue(queue), count)
     end
   end
 end
 
-local function bodies(messages)
-  local list = {}
-  for index, message in ipairs(messages) do
-    list[index] = message.body
+function Story:backlog()
+  if self.plan.broadcast then
+    return not pcall(self.cluster.drain, self.cluster, 0.001) and "a member does not catch up"
   end
-  return table.concat(list, " ")
+  for _, topic in ipairs(self.topics) do
+    if self.cluster:backlog("billing", topic) > 0 then
+      return "the backlog does not drain"
+    end
+  end
+end
+
+--- A broadcasting member that has ended leaves messages pending for ever.
+function Story:loss()
+  local lost = self.referee:unexcused(self.cluster:lost())
+  local bodies = #lost == 0 and not self.plan.broadcast and self.referee:unexcused(self.cluster:pending())
+    or lost
+  return #bodies > 0 and "lost: " .. table.concat(bodies, " ")
+end
+
+--- Failed messages stay uncommitted until an operator gives the retry topic a queue.
+function Story:repair_retry_topic()
+  local has_queue = {}
+  for _, queue in ipairs(self.cluster:queues(RETRY_TOPIC)) do
+    has_queue[queue.broker] = true
+  end
+  for _, broker in ipairs(self.cluster.brokers) do
+    if not has_queue[broker.name] then
+      self.cluster:topic(RETRY_TOPIC, 1, broker)
+    end
+  end
 end
 
 function Story:come_to_rest()
   local cluster = self.cluster
   self:tell "the trouble is over"
   self.calm = true
+  self:repair_retry_topic()
   self:send(#self.queues)
   local waited, pause = 0, 1
-  while cluster:backlog("billing", "orders") > 0 or self:disputed_queue() do
+  repeat
+    cluster:advance(pause)
+    waited, pause = waited + pause, math.min(pause * 2, 30)
     self:check()
-    if waited > REST_SECONDS then
+    self:keep_a_member()
+    local unrest = self:backlog() or self:dispute() or self:loss()
+    if unrest and waited > REST_SECONDS then
       for _, member in ipairs(self.members) do
         self:tell("%s", require("mqrt").json.encode(member:status()))
       end
-      local name, owners = self:disputed_queue()
-      error(name and ("%s has %d owners"):format(name, owners) or "the backlog does not drain", 0)
+      error(unrest, 0)
     end
-    cluster:advance(pause)
-    waited, pause = waited + pause, math.min(pause * 2, 30)
-  end
-  self:check()
+  until not unrest
 
   for _, member in ipairs(cluster.members) do
     for _, line in ipairs(member.logs) do
       assert(not line.text:find "stack traceback" or line.text:find "ran out of time", line.text)
     end
   end
-  local unfinished = bodies(cluster:lost()) .. bodies(cluster:pending())
-  assert(unfinished == "", "lost: " .. unfinished)
-  local repeated = self.plan.weather ~= "faults" and bodies(cluster:repeated()) or ""
-  assert(repeated == "", "repeated: " .. repeated)
+  local repeated = sim.bodies(self.plan.exact and cluster:repeated() or {})
+  assert(#repeated == 0, "repeated: " .. table.concat(repeated, " "))
 end
 
 local story = {}
@@ -217,13 +312,19 @@ function story.play(seed, log_level)
     plan = plan,
     dice = dice,
     cluster = cluster,
-    referee = Referee.new(plan),
+    referee = Referee.new(plan, cluster),
     verbose = log_level ~= nil,
     began = cluster:now(),
     strategy = dice.pick(script.STRATEGIES),
     queue_count = plan.queues,
+    topics = { "orders" },
     members = {},
-    down = {},
+    bounded = {}, -- By member: it has had a `to`.
+    outdated = {}, -- By member: it started without a topic that others have.
+    down = {}, -- By broker.
+    deleted = {}, -- By broker: it lacks the topics for now.
+    outages = 0,
+    loads = 0,
     joined = 0,
     sent = 0,
     outstanding = 0,

@@ -1,0 +1,112 @@
+-- The three cases in which a message may be skipped, because no member can know that it is owed. Nothing else
+-- excuses a loss.
+--
+-- 1. A queue's log was replaced, and has grown past an offset of the old log. A member that has read nothing
+--    from the queue since it took it cannot tell that offset from one of the new log.
+-- 2. A log was cut between a message and its retry or dead letter. Only the member that sent that copy knows
+--    of it, and only while it holds the message's queue.
+-- 3. With `from = "last"`, a queue has no offset, and every member that ran when a message was sent has gone.
+
+local names = require "mqrt.names"
+
+local Excuses = {}
+Excuses.__index = Excuses
+
+function Excuses.new(cluster)
+  return setmetatable({
+    cluster = cluster,
+    excused = {}, -- By body.
+    replaced = {}, -- By queue: how many messages were `kept`, and the `old_offsets` past those.
+    has_read = {}, -- By member id and queue: it has been given a message since it took the queue.
+    copies = {}, -- By queue: each copy's `body`, whether it `may_be_lost`, and `is_forgotten`.
+  }, Excuses)
+end
+
+function Excuses:covers(body)
+  return self.excused[body] ~= nil
+end
+
+function Excuses:excuse(queue, first, last, applies)
+  for offset = first, last do
+    local message = self.cluster:message(queue, offset)
+    self.excused[message.body] = self.excused[message.body] or not applies or applies(message) or nil
+  end
+end
+
+local function held_by(member, queue)
+  local status = member:status()
+  for _, held in ipairs(status and status.groups[1].queues or {}) do
+    if held.topic == queue.topic and held.broker == queue.broker and held.id == queue.id then
+      return held
+    end
+  end
+end
+
+local function key_of(id, queue)
+  return id .. " " .. names.queue(queue)
+end
+
+-- ---- A replaced log ----
+
+function Excuses:read(id, queue)
+  self.has_read[key_of(id, queue)] = true
+end
+
+--- A member asks for the queue's stored offset.
+function Excuses:asked(member, queue)
+  local held = held_by(member, queue)
+  if not held or held.phase ~= "running" then
+    self.has_read[key_of(member.id, queue)] = nil
+    self:mark_copies(queue, "is_forgotten")
+  end
+end
+
+--- The queue has just lost all but its first `kept` messages.
+function Excuses:log_replaced(queue, kept)
+  local log = self.replaced[names.queue(queue)] or { kept = kept, old_offsets = {} }
+  self.replaced[names.queue(queue)], log.kept = log, math.min(log.kept, kept)
+  self:mark_copies(queue, "may_be_lost")
+  log.old_offsets[self.cluster:offset("billing", queue) or 0] = true
+  for _, member in ipairs(self.cluster.members) do
+    log.old_offsets[(held_by(member, queue) or {}).offset or 0] = true
+  end
+end
+
+--- A member pulls from `offset`, or commits it.
+function Excuses:used(member, queue, offset)
+  local log = self.replaced[names.queue(queue)]
+  if log and log.old_offsets[offset] and not self.has_read[key_of(member.id, queue)] then
+    if select(2, self.cluster:range(queue)) >= offset then
+      self:excuse(queue, log.kept, offset - 1)
+    end
+  end
+end
+
+-- ---- A lost copy ----
+
+function Excuses:copied(body, queue)
+  local name = names.queue(queue)
+  self.copies[name] = self.copies[name] or {}
+  table.insert(self.copies[name], { body = body })
+end
+
+function Excuses:mark_copies(queue, fact)
+  for _, copy in ipairs(self.copies[names.queue(queue)] or {}) do
+    copy[fact] = true
+    self.excused[copy.body] = self.excused[copy.body] or copy.may_be_lost and copy.is_forgotten
+  end
+end
+
+-- ---- An unknown start ----
+
+--- A member looks for the start of a queue. `first_known` is the first message that was sent while a member
+--- was running that still is.
+function Excuses:start_sought(queue, first_known)
+  if not self.cluster:offset("billing", queue) then
+    self:excuse(queue, 0, select(2, self.cluster:range(queue)) - 1, function(message)
+      return tonumber(message.body) < first_known
+    end)
+  end
+end
+
+return Excuses
