@@ -7,28 +7,54 @@
 
 enum { RACE_ODDS = 4 };
 
-static const sb_cursor blank = {-1, -1, -1, -1, -1};
+static sb_cursor blank(int64_t queue_id)
+{
+    return (sb_cursor){(int32_t)queue_id, -1, -1, -1, -1, -1};
+}
 
 static bool is_queue_id(int64_t id)
 {
-    return id >= 0 && id < MQRT_SANDBOX_MAX_QUEUES;
+    return id >= INT32_MIN && id <= INT32_MAX;
+}
+
+/* Where the queue's cursor is, or would be. */
+static size_t index_of(const sb_progress *progress, int64_t queue_id)
+{
+    size_t low = 0, high = progress->cursors.count;
+    while (low < high) {
+        size_t middle = (low + high) / 2;
+        if (progress->cursors.at[middle].queue_id < queue_id)
+            low = middle + 1;
+        else
+            high = middle;
+    }
+    return low;
 }
 
 sb_cursor *sb_cursor_find(const sb_group *group, mqrt_str topic, int64_t queue_id)
 {
     sb_progress *progress = group ? sb_map_get(&group->progress, topic) : NULL;
-    if (!progress || queue_id < 0 || (size_t)queue_id >= progress->cursors.count)
+    if (!progress)
         return NULL;
-    return &progress->cursors.at[queue_id];
+    size_t index = index_of(progress, queue_id);
+    bool found =
+        index < progress->cursors.count && progress->cursors.at[index].queue_id == queue_id;
+    return found ? &progress->cursors.at[index] : NULL;
 }
 
 sb_cursor *sb_cursor_ensure(sb_group *group, mqrt_str topic, int64_t queue_id)
 {
     MQRT_CHECK(is_queue_id(queue_id));
+    sb_cursor *cursor = sb_cursor_find(group, topic, queue_id);
+    if (cursor)
+        return cursor;
     sb_progress *progress = SB_ENSURE(&group->progress, topic, sb_progress);
-    while (progress->cursors.count <= (size_t)queue_id)
-        MQRT_PUSH(progress->cursors, blank);
-    return &progress->cursors.at[queue_id];
+    size_t index = index_of(progress, queue_id);
+    MQRT_PUSH(progress->cursors, blank(queue_id));
+    cursor = &progress->cursors.at[index];
+    memmove(cursor + 1, cursor, (progress->cursors.count - 1 - index) * sizeof *cursor);
+    *cursor = blank(queue_id);
+    return cursor;
 }
 
 int64_t sb_offset_get(const sb_group *group, mqrt_str topic, int64_t queue_id)
@@ -72,7 +98,7 @@ void sb_offsets_crash(sb_group *group, bool lose_commits)
             sb_cursor *cursor = &progress->cursors.at[i];
             bool lost = lose_commits && cursor->period == save_period(group->node);
             int64_t stored = lost ? cursor->saved : cursor->stored;
-            *cursor = blank;
+            *cursor = blank(cursor->queue_id);
             cursor->stored = stored;
             kept |= stored >= 0;
         }
@@ -86,8 +112,9 @@ static void copy_group(const sb_group *from, sb_group *to)
     to->settings = from->settings;
     SB_EACH (progress, from->progress, sb_progress) {
         SB_ENSURE(&to->progress, progress->name, sb_progress)->unreadable = progress->unreadable;
-        for (size_t i = 0; progress->first_commit && i < progress->cursors.count; i++)
-            sb_offset_set(to, progress->name, (int64_t)i, progress->cursors.at[i].stored);
+        MQRT_EACH (cursor, progress->cursors)
+            if (progress->first_commit)
+                sb_offset_set(to, progress->name, cursor.queue_id, cursor.stored);
     }
 }
 
@@ -126,7 +153,7 @@ int sb_serve_commit(sb_request *request)
     mqrt_node *node = request->node;
     mqrt_str name = sb_field(request, "consumerGroup"), topic = sb_field(request, "topic");
     const sb_group *known = sb_map_get(&node->groups, name);
-    int64_t queue_id = sb_number(request, "queueId", -1);
+    int64_t queue_id = sb_number(request, "queueId", INT64_MIN);
     int64_t offset = sb_number(request, "commitOffset", INT64_MIN);
     if (!sb_is_4(node) && !(known && known->settings.exists))
         return sb_refuse_group(request, name);
@@ -181,9 +208,9 @@ int sb_serve_all_offsets(sb_request *request)
             key->size = 0;
             mqrt_buf_printf(key, "%s@%s", progress->name.at, group->name.at);
             mqrt_json_write(out, "%,%S:{", mqrt_buf_str(key));
-            for (int id = 0; (size_t)id < progress->cursors.count; id++)
-                if (progress->cursors.at[id].stored >= 0)
-                    mqrt_json_write(out, "%,%d:%l", id, progress->cursors.at[id].stored);
+            MQRT_EACH (cursor, progress->cursors)
+                if (cursor.stored >= 0)
+                    mqrt_json_write(out, "%,%d:%l", cursor.queue_id, cursor.stored);
             mqrt_json_write(out, "}");
         }
     }

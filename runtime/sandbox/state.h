@@ -61,8 +61,9 @@ typedef struct sb_store {
     mqrt_timer replicate;
 } sb_store;
 
-/* A group's place in one queue. Each is -1 for none. */
+/* A group's place in one queue. The queue need not exist. Each offset is -1 for none. */
 typedef struct sb_cursor {
+    int32_t queue_id;
     int64_t stored;
     int64_t saved;  /* What a crash would leave, while `period` lasts. */
     int64_t period; /* Of saving, in which `stored` was written. */
@@ -72,9 +73,9 @@ typedef struct sb_cursor {
 
 /* What a broker keeps for one group and topic. */
 typedef struct sb_progress {
-    mqrt_str name; /* Of the topic. */
-    MQRT_VEC(sb_cursor) cursors;
-    uint64_t first_commit; /* The sandbox's serial at that time; 0 before it. */
+    mqrt_str name;               /* Of the topic. */
+    MQRT_VEC(sb_cursor) cursors; /* Sorted by queue id. */
+    uint64_t first_commit;       /* The sandbox's serial at that time; 0 before it. */
     bool pop;
     int64_t pop_share;
     bool unreadable; /* Request 353 has forbidden the group to read the topic. */

@@ -165,10 +165,16 @@ end
 --- It also needs the pulls, once a log has been replaced. They are too many to watch in every story.
 Referee.WATCHED = { "commit", "offset", "send" }
 
+local MOST_QUEUES = 16384
+
+--- Members also store offsets for queues that do not exist, to tell each other when the group started.
 function Referee:arrived(request)
-  local ext, broker = request.ext, request.server.name
-  if ARRIVED[request.name] and not self.deleted[("%s/%s"):format(ext.topic, broker)] then
-    ARRIVED[request.name](self, request, { topic = ext.topic, broker = broker, id = tonumber(ext.queueId) })
+  local ext = request.ext
+  local queue = { topic = ext.topic, broker = request.server.name, id = tonumber(ext.queueId) }
+  local is_missing = queue.id
+    and (queue.id >= MOST_QUEUES or self.deleted[queue.topic .. "/" .. queue.broker])
+  if ARRIVED[request.name] and not is_missing then
+    ARRIVED[request.name](self, request, queue)
   end
 end
 

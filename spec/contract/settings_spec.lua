@@ -41,6 +41,16 @@ contract.describe("deleting", function(it, major)
     assert.same({ "c" }, held().bodies)
   end)
 
+  it("an offset can be stored for any queue id, and goes with the topic in 5.x", function(s)
+    local stray = { queueId = 1000000007 }
+    s:heartbeat "A"
+    assert.equal(major == 4 and 0 or "code 22", s:offset("query_offset", stray))
+    s:call("commit", { queueId = stray.queueId, commitOffset = 1 << 50 })
+    assert.equal(1 << 50, s:offset("query_offset", stray))
+    s:call(DELETE_TOPIC)
+    assert.equal(major == 4 and 1 << 50 or "code 22", s:offset("query_offset", stray))
+  end)
+
   it("a group loses its settings, and its offsets only on request", function(s)
     s:fill(2)
     s:configure_group { consumeEnable = false }
