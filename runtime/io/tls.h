@@ -26,7 +26,8 @@ struct mqrt_tls_library {
     mqrt_tls_context *(*context_new)(const mqrt_tls_options *options, char **error);
     void (*context_free)(mqrt_tls_context *context);
 
-    /* A session with `host`, a name or an IP address, which its certificate must carry. */
+    /* A session with `host`, a name or an IP address, which its certificate must carry. It uses
+     * the files as they are now. */
     mqrt_tls *(*session_new)(mqrt_tls_context *context, const char *host);
     void (*session_free)(mqrt_tls *tls);
 

@@ -140,6 +140,14 @@ describe("TLS", function()
     server:wait_for "orders"
   end)
 
+  it("trusts a replaced CA file from the next connection on", function()
+    local server, address = serve "ip"
+    local ca_file = files.write(path "replaced.pem", files.read(path "client.pem"))
+    consume(address, "--tls-ca", ca_file):wait_for "certificate was refused"
+    files.write(ca_file, files.read(path "ip.pem"))
+    server:wait_for "orders"
+  end)
+
   it("refuses a certificate for another address or name", function()
     local _, by_name = serve "named"
     consume(by_name, "--tls-ca", path "named.pem"):wait_for "IP address mismatch"

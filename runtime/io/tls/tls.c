@@ -6,6 +6,7 @@
 #include <openssl/err.h>
 #include <openssl/ssl.h>
 #include <openssl/x509v3.h>
+#include <sys/stat.h>
 #include <uv.h>
 
 MQRT_EXPORT int luaopen_mqrt_native_tls(lua_State *L);
@@ -14,7 +15,8 @@ enum { INPUT_BYTES = 128 << 10 };
 
 struct mqrt_tls_context {
     SSL_CTX *ssl;
-    char *server_name;
+    mqrt_tls_options options; /* Its strings are copies. */
+    uint64_t stamp;           /* Of the files, when they were read. */
 };
 
 struct mqrt_tls {
@@ -71,7 +73,7 @@ static char *load_identity(SSL_CTX *ssl, const mqrt_tls_options *options)
     return NULL;
 }
 
-static mqrt_tls_context *context_new(const mqrt_tls_options *options, char **error)
+static SSL_CTX *read_files(const mqrt_tls_options *options, char **error)
 {
     SSL_CTX *ssl = SSL_CTX_new(TLS_client_method());
     if (!ssl) {
@@ -86,17 +88,68 @@ static mqrt_tls_context *context_new(const mqrt_tls_options *options, char **err
         return NULL;
     }
     ERR_clear_error();
+    return ssl;
+}
+
+/* A number that changes when one of the files does. */
+static uint64_t stamp_files(const mqrt_tls_options *options)
+{
+    const char *paths[] = {options->ca_file ? options->ca_file : getenv("SSL_CERT_FILE"),
+                           options->cert_file, options->key_file};
+    int64_t facts[MQRT_COUNT(paths)][3] = {0};
+    for (size_t i = 0; i < MQRT_COUNT(paths); i++) {
+        struct stat file;
+        if (!paths[i] || stat(paths[i], &file) != 0)
+            continue;
+        facts[i][0] = (int64_t)file.st_ino;
+        facts[i][1] = file.st_size;
+        facts[i][2] = (int64_t)file.st_ctim.tv_sec * 1000000000 + file.st_ctim.tv_nsec;
+    }
+    return mqrt_str_hash((mqrt_str){(const char *)facts, sizeof facts});
+}
+
+static char *copy(const char *text)
+{
+    return text ? mqrt_strdup(text) : NULL;
+}
+
+static mqrt_tls_context *context_new(const mqrt_tls_options *options, char **error)
+{
+    uint64_t stamp = stamp_files(options);
+    SSL_CTX *ssl = read_files(options, error);
+    if (!ssl)
+        return NULL;
     mqrt_tls_context *context = MQRT_NEW(mqrt_tls_context);
-    context->ssl = ssl;
-    context->server_name = options->server_name ? mqrt_strdup(options->server_name) : NULL;
+    *context = (mqrt_tls_context){.ssl = ssl, .options = *options, .stamp = stamp};
+    context->options.ca_file = copy(options->ca_file);
+    context->options.cert_file = copy(options->cert_file);
+    context->options.key_file = copy(options->key_file);
+    context->options.server_name = copy(options->server_name);
     return context;
 }
 
 static void context_free(mqrt_tls_context *context)
 {
     SSL_CTX_free(context->ssl);
-    free(context->server_name);
+    free((void *)context->options.ca_file);
+    free((void *)context->options.cert_file);
+    free((void *)context->options.key_file);
+    free((void *)context->options.server_name);
     free(context);
+}
+
+/* Files that cannot be used, as halfway through a renewal, leave the earlier ones in force. */
+static void follow_files(mqrt_tls_context *context)
+{
+    uint64_t stamp = stamp_files(&context->options);
+    char *error = NULL;
+    SSL_CTX *ssl = stamp == context->stamp ? NULL : read_files(&context->options, &error);
+    free(error);
+    if (!ssl)
+        return;
+    SSL_CTX_free(context->ssl); /* Open sessions hold references of their own. */
+    context->ssl = ssl;
+    context->stamp = stamp;
 }
 
 static bool expect_host(SSL *ssl, const char *host)
@@ -109,14 +162,15 @@ static bool expect_host(SSL *ssl, const char *host)
 
 static mqrt_tls *session_new(mqrt_tls_context *context, const char *host)
 {
+    follow_files(context);
     mqrt_tls *tls = MQRT_NEW(mqrt_tls);
     tls->ssl = SSL_new(context->ssl);
     BIO *inner = NULL, *output = BIO_new(BIO_s_mem());
     MQRT_CHECK(tls->ssl && output && BIO_new_bio_pair(&inner, 1, &tls->input, INPUT_BYTES));
     SSL_set_bio(tls->ssl, inner, output);
     SSL_set_connect_state(tls->ssl);
-    if (context->server_name)
-        host = context->server_name;
+    if (context->options.server_name)
+        host = context->options.server_name;
     if (!expect_host(tls->ssl, host))
         tls->error = mqrt_format("TLS: cannot verify the name %s: %s", host, take_reason());
     return tls;
