@@ -21,7 +21,8 @@ typedef struct pipe_handle {
 /* The child gets `pipe_end` as its descriptor `target`. Returns 0, or an errno. */
 static int start_shell(const char *command, int pipe_end, int target, pid_t *child)
 {
-    mqrt_output_flush(false); /* The child may read what this thread has written. */
+    mqrt_output_flush(false,
+                      MQRT_CALL_RUNNING); /* The child may read what this thread has written. */
     char *words[] = {"sh", "-c", (char *)command, NULL};
     posix_spawn_file_actions_t actions;
     posix_spawn_file_actions_init(&actions);
@@ -50,7 +51,7 @@ int mqrt_child_execute(lua_State *L)
         lua_pushboolean(L, true);
         return 1;
     }
-    pid_t child;
+    pid_t child = 0;
     errno = start_shell(luaL_checkstring(L, 1), NO_PIPE, NO_PIPE, &child);
     return errno ? luaL_fileresult(L, false, NULL) : push_exit_status(L, child);
 }

@@ -6,6 +6,7 @@
 #include <poll.h>
 #include <stdio.h>
 #include <stdio_ext.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 static atomic_int failure;
@@ -19,21 +20,48 @@ typedef struct open_file {
     FILE *stream;
     lua_CFunction close; /* The one that the handle had. */
     char *name;
+    bool is_pipe;
 } open_file;
 
 /* A Lua state is used and closed by one thread, so these are the files of one task. */
 static _Thread_local mqrt_list open_files;
 
-static void flush_file(const open_file *file)
+/* A failed write for which Lua has returned an error. The script may have ignored that. */
+static _Thread_local struct {
+    int error;
+    char name[256];
+} reported;
+
+static void fail(const char *file_name, int error)
 {
-    if (!__fpending(file->stream) || fflush(file->stream) == 0)
-        return;
-    int error = errno;
-    char *none = NULL, *name = mqrt_strdup(file->name);
+    char *none = NULL, *name = mqrt_strdup(file_name);
     if (failure || !atomic_compare_exchange_strong(&failed_file, &none, name))
         free(name);
     else
         failure = error;
+}
+
+static void note_reported(const open_file *file, int error)
+{
+    if (file->is_pipe) /* A script may well start another reader, and write again. */
+        return;
+    reported.error = error;
+    snprintf(reported.name, sizeof reported.name, "%s", file->name);
+}
+
+static void note_earlier_failure(const open_file *file)
+{
+    if (!ferror_unlocked(file->stream))
+        return;
+    note_reported(file, EIO); /* The stream does not keep the cause. */
+    clearerr_unlocked(file->stream);
+}
+
+static void flush_file(const open_file *file)
+{
+    note_earlier_failure(file);
+    if (__fpending(file->stream) && fflush(file->stream) != 0)
+        fail(file->name, errno);
 }
 
 /* Whether the running C function is the handle's __gc or __close, which discard errors. */
@@ -56,17 +84,27 @@ static int close_file(lua_State *L)
     open_file *file = MQRT_OWNER(link, open_file, link);
     if (is_closing_silently(L))
         flush_file(file);
+    note_earlier_failure(file);
+    /* Closing a pipe of io.popen gives the child's status instead. */
+    int error = file->is_pipe || fflush(file->stream) == 0 ? 0 : errno;
+    if (error)
+        note_reported(file, error);
+
     lua_CFunction original = file->close;
     mqrt_list_remove(link);
     free(file->name);
     free(file);
-    return original(L);
+    int results = original(L);
+    errno = error;
+    return error ? luaL_fileresult(L, false, NULL) : results;
 }
 
 void mqrt_output_track(luaL_Stream *handle, const char *name)
 {
     open_file *file = MQRT_NEW(open_file);
     *file = (open_file){.stream = handle->f, .close = handle->closef, .name = mqrt_strdup(name)};
+    struct stat status;
+    file->is_pipe = fstat(fileno(handle->f), &status) == 0 && S_ISFIFO(status.st_mode);
     mqrt_list_append(&open_files, &file->link);
     handle->closef = close_file;
 }
@@ -112,10 +150,14 @@ bool mqrt_output_is_blocked(long *flushes)
 
 /* ---- Both ----------------------------------------------------------------------------------- */
 
-bool mqrt_output_flush(bool may_wait)
+bool mqrt_output_flush(bool may_wait, mqrt_call_state call)
 {
     MQRT_LIST_EACH (file, open_files, open_file, link)
         flush_file(file);
+    if (reported.error && call == MQRT_CALL_SUCCEEDED)
+        fail(reported.name, reported.error);
+    if (call != MQRT_CALL_RUNNING)
+        reported.error = 0;
     flush_stdout(may_wait);
     int error = failure;
     if (error)

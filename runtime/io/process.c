@@ -217,15 +217,31 @@ static void on_interrupt(int number)
         mqrt_task_arm(own_task);
 }
 
+static bool has_messages(const mqrt_task *task)
+{
+    const mqrt_job *job = task ? task->job : NULL;
+    return job && (job->kind == MQRT_JOB_MESSAGES || job->kind == MQRT_JOB_DIRECT);
+}
+
+static mqrt_call_state call_state_of(const mqrt_task *task)
+{
+    if (task && task->guarded)
+        return MQRT_CALL_RUNNING;
+    for (size_t i = 0; has_messages(task) && i < task->job->count; i++) {
+        if (task->job->deliveries[i].verdict == MQRT_DONE)
+            return MQRT_CALL_SUCCEEDED;
+    }
+    return MQRT_CALL_ENDED;
+}
+
 /* Only messages must wait for their output. A task that never gets one, such as the policy task,
  * goes on while nobody reads stdout, and so do hand-overs and reloads. */
 static bool flush(mqrt_host *host)
 {
     static _Thread_local bool has_had_messages;
-    const mqrt_job *job = own_task ? own_task->job : NULL;
-    has_had_messages |= job && (job->kind == MQRT_JOB_MESSAGES || job->kind == MQRT_JOB_DIRECT);
+    has_had_messages |= has_messages(own_task);
     (void)host;
-    return mqrt_output_flush(has_had_messages || !own_task);
+    return mqrt_output_flush(has_had_messages || !own_task, call_state_of(own_task));
 }
 
 static void write_log(mqrt_host *host, mqrt_level level, mqrt_str line)

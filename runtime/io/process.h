@@ -65,9 +65,17 @@ void mqrt_output_write(mqrt_str bytes);
 /* Has this thread's flushes include an open Lua file, until it is closed. `name` is for errors. */
 void mqrt_output_track(luaL_Stream *handle, const char *name);
 
+/* How far the script's call has come. A write that failed with an error for the script counts as
+ * lost output only if the call still says that a message is done. */
+typedef enum mqrt_call_state {
+    MQRT_CALL_RUNNING,
+    MQRT_CALL_SUCCEEDED,
+    MQRT_CALL_ENDED
+} mqrt_call_state;
+
 /* Flushes this thread's files, and stdout. Unless it `may_wait`, it leaves a stdout that is full or
  * in use to the next flush. False, with errno, if any output has ever been lost. */
-bool mqrt_output_flush(bool may_wait);
+bool mqrt_output_flush(bool may_wait, mqrt_call_state call);
 
 /* The name of the output that was lost. */
 const char *mqrt_output_failed(void);

@@ -1,26 +1,24 @@
 #include "io/watch.h"
 
-#include "base/list.h"
 #include "base/str.h"
 #include "base/vec.h"
 
 #include <limits.h>
+#include <stdio.h>
 #include <sys/inotify.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
-/* After these, the name no longer belongs to a file that is being written. */
-enum { WRITE_ENDED = IN_CLOSE_WRITE | IN_DELETE | IN_MOVED_FROM | IN_MOVED_TO };
 enum {
-    EVENTS = WRITE_ENDED | IN_MODIFY | IN_CREATE | IN_ATTRIB | IN_DELETE_SELF | IN_MOVE_SELF |
-             IN_EXCL_UNLINK,
+    WRITE_BEGAN = IN_CREATE | IN_MODIFY,
+    WRITE_ENDED = IN_CLOSE_WRITE | IN_DELETE | IN_MOVED_FROM | IN_MOVED_TO,
+    EVENTS = WRITE_BEGAN | WRITE_ENDED | IN_ATTRIB | IN_DELETE_SELF | IN_MOVE_SELF | IN_EXCL_UNLINK,
     EVENTS_BYTES = 64 << 10,
 };
 
 typedef struct unclosed_file {
-    mqrt_link link;
     int folder; /* Its watch descriptor. */
-    char *name;
+    char name[NAME_MAX + 1];
     bool modified; /* Otherwise it has only been created. */
 } unclosed_file;
 
@@ -30,46 +28,43 @@ struct mqrt_watch {
     mqrt_watch_fn *changed;
     void *context;
     MQRT_VEC(int) folders;
-    mqrt_list unclosed;
+    MQRT_VEC(unclosed_file) unclosed;
 };
 
 static unclosed_file *find(const mqrt_watch *watch, int folder, const char *name)
 {
-    MQRT_LIST_EACH (file, watch->unclosed, unclosed_file, link) {
+    for (size_t i = 0; i < watch->unclosed.count; i++) {
+        unclosed_file *file = &watch->unclosed.at[i];
         if (file->folder == folder && strcmp(file->name, name) == 0)
             return file;
     }
     return NULL;
 }
 
-static void forget(unclosed_file *file)
+/* The last file takes its place. */
+static void forget(mqrt_watch *watch, unclosed_file *file)
 {
-    mqrt_list_remove(&file->link);
-    free(file->name);
-    free(file);
+    *file = watch->unclosed.at[--watch->unclosed.count];
 }
 
 static void note_file_event(mqrt_watch *watch, const struct inotify_event *event)
 {
-    unclosed_file *file = find(watch, event->wd, event->name);
-    if (event->mask & (IN_CREATE | IN_MODIFY)) {
-        if (!file) {
-            file = MQRT_NEW(unclosed_file);
-            *file = (unclosed_file){.folder = event->wd, .name = mqrt_strdup(event->name)};
-            mqrt_list_append(&watch->unclosed, &file->link);
-        }
-        file->modified = event->mask & IN_MODIFY;
-    } else if (file && event->mask & WRITE_ENDED) {
-        forget(file);
+    unclosed_file *earlier = find(watch, event->wd, event->name);
+    if (earlier && event->mask & (WRITE_BEGAN | WRITE_ENDED))
+        forget(watch, earlier);
+    if (event->mask & WRITE_BEGAN) {
+        unclosed_file file = {.folder = event->wd, .modified = event->mask & IN_MODIFY};
+        snprintf(file.name, sizeof file.name, "%s", event->name);
+        MQRT_PUSH(watch->unclosed, file);
     }
 }
 
 /* The folder is no longer watched, or events were dropped: a close may never be reported. */
 static void note_lost_events(mqrt_watch *watch, const struct inotify_event *event)
 {
-    MQRT_LIST_EACH (file, watch->unclosed, unclosed_file, link) {
-        if (event->mask & IN_Q_OVERFLOW || file->folder == event->wd)
-            forget(file);
+    for (size_t i = watch->unclosed.count; i-- > 0;) {
+        if (event->mask & IN_Q_OVERFLOW || watch->unclosed.at[i].folder == event->wd)
+            forget(watch, &watch->unclosed.at[i]);
     }
 }
 
@@ -156,8 +151,7 @@ static void on_closed(uv_handle_t *poll)
 {
     mqrt_watch *watch = MQRT_OWNER(poll, mqrt_watch, poll);
     close(watch->fd);
-    MQRT_LIST_EACH (file, watch->unclosed, unclosed_file, link)
-        forget(file);
+    free(watch->unclosed.at);
     free(watch->folders.at);
     free(watch);
 }

@@ -39,6 +39,7 @@ describe("what a handler writes to a file", function()
 
   for name, code in pairs {
     ["stays open"] = "out = io.open('/dev/full', 'w') out:write 'x'",
+    ["is closed with no check"] = "io.open('/dev/full', 'w'):write('x'):close()",
     ["is closed by <close>"] = "local out <close> = io.open('/dev/full', 'w') out:write 'x'",
   } do
     it("is not committed if the disk is full, and the file " .. name, function()
@@ -52,9 +53,19 @@ describe("what a handler writes to a file", function()
     end)
   end
 
-  it("leaves a failure that the script was told of to the script", function()
-    local options = "handler = function() print((io.open('/dev/full', 'w'):write('x'):close())) end"
-    assert.equal("nil\nnil\n", scripted.run(options, "1\n2\n"):succeed())
+  it("is not committed if a large write fails with no check", function()
+    local options = "handler = function() out = io.open('/dev/full', 'w') out:write(('x'):rep(1 << 16)) end"
+    local child = scripted.run(options, "1\n")
+    assert.equal(1, child.code)
+    assert.matches("cannot write to /dev/full", child.stderr)
+  end)
+
+  it("is only retried if the handler returns the failure", function()
+    local options = [[handler = function(msg)
+      print(msg.retries)
+      return io.open(msg.retries == 0 and "/dev/full" or "/dev/null", "w"):write("x"):close()
+    end]]
+    assert.equal("0\n1\n", scripted.run(options, "1\n"):succeed())
   end)
 end)
 
