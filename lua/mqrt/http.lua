@@ -66,7 +66,7 @@ end
 
 ---@type mqrt.Reader
 local function read_headers(value)
-  if type(value) ~= "table" then
+  if type(value) ~= "table" and getmetatable(value) ~= "JSON view" then
     return nil, "expected a table of names and values, not a " .. type(value)
   end
   local headers = {}

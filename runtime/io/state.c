@@ -9,9 +9,10 @@ int luaopen_mqrt_native_json(lua_State *L), luaopen_mqrt_native_message(lua_Stat
     luaopen_mqrt_native_msgpack(lua_State *L), luaopen_mqrt_native_shared(lua_State *L),
     luaopen_mqrt_native_sim(lua_State *L), luaopen_mqrt_native_wire(lua_State *L),
     luaopen_mqrt_native_http_head(lua_State *L), luaopen_mqrt_native_notify(lua_State *L),
-    luaopen_mqrt_native_disk(lua_State *L);
+    luaopen_mqrt_native_disk(lua_State *L), luaopen_mqrt_native_base64(lua_State *L);
 
 static const luaL_Reg MODULES[] = {
+    {"mqrt.native.base64", luaopen_mqrt_native_base64},
     {"mqrt.native.disk", luaopen_mqrt_native_disk},
     {"mqrt.native.http_head", luaopen_mqrt_native_http_head},
     {"mqrt.native.json", luaopen_mqrt_native_json},

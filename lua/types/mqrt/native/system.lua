@@ -36,6 +36,7 @@ function system.stamp(path) end
 ---@param timeout? number
 ---@return string? bytes Empty at the end.
 ---@return string? err
+---@return integer? errno
 function system.read(file, timeout) end
 
 ---Connects to a Unix socket. Write to the result as to any file, and read it with `system.read`.
