@@ -16,6 +16,8 @@ local NAMES = {
   "popped",
   "pulled",
   "unacked",
+  "unpopped",
+  "assigned",
   "filter",
   "secret",
   "tls",
@@ -140,6 +142,15 @@ for _, version in ipairs(rocketmq.VERSIONS) do
     end)
 
     if version:find "^5" then
+      it('is ready and retries with allocate = "broker", given only Sub on the group and the topic', function()
+        client:send("assigned", { "a" })
+        local handler = "handler = function(msg) print(msg.retries) return msg.retries > 0 end"
+        local member = consumers.start(cluster, 'allocate = "broker", ' .. handler, on "assigned")
+        assert.same({ "0", "1" }, member:wait_lines(2))
+        assert.matches("taking 2 queues", member.stderr)
+        assert_untroubled(member)
+      end)
+
       describe("lets a message that was popped and left", function()
         local function pop_again(name, mode_after)
           local broker = cluster.brokers[1].address
@@ -164,6 +175,15 @@ for _, version in ipairs(rocketmq.VERSIONS) do
           cluster:topic(1, { name = "%RETRY%pulled_pulled", brokers = 1 })
           local member = pop_again("pulled", "PULL")
           assert.same({ "1", "2" }, member:wait_lines(2))
+          assert_untroubled(member)
+        end)
+
+        it("not trouble a group that has never popped, even beside a group named GROUP_TOPIC", function()
+          cluster:topic(1, { name = "%RETRY%unpopped_unpopped", brokers = 1 })
+          client:send("unpopped", { "a" })
+          local handler = "handler = function(msg) print(msg.retries) return msg.retries > 0 end"
+          local member = consumers.start(cluster, handler, on "unpopped")
+          assert.same({ "0", "1" }, member:wait_lines(2))
           assert_untroubled(member)
         end)
 
