@@ -46,6 +46,42 @@ local MUTANTS = {
     sound = "outcome result = pull->offset == pq->window.end ?",
     broken = "outcome result = pull->reply ?",
   },
+  {
+    rule = 'the default from = "first"',
+    file = "lua/mqrt/consumer.lua",
+    sound = '== "clustering" and "first" or "last"',
+    broken = '== "clustering" and "last" or "last"',
+  },
+  {
+    rule = "the proof that a retry is stored",
+    file = "runtime/core/copy.c",
+    sound = "refuse(copy, explain_unreadable(copy));",
+    broken = "copy->done(copy, NULL);",
+  },
+  {
+    rule = "the check of retries after a fail-over",
+    file = "runtime/core/copy_history.c",
+    sound = "return reply->code == MQRT_SUCCESS &&",
+    broken = "return true ||",
+  },
+  {
+    rule = "unlimited retries in broadcasting",
+    file = "lua/mqrt/consumer.lua",
+    sound = "retries_in_place and UNLIMITED",
+    broken = "resolved.orderly and UNLIMITED",
+  },
+  {
+    rule = "passing on the retries of other topics",
+    file = "runtime/core/retry.c",
+    sound = "return topic.at != NULL;",
+    broken = "return false;",
+  },
+  {
+    rule = "the refusal of another filter",
+    file = "runtime/core/admission.c",
+    sound = "conflict = conflict ? conflict : find_conflict(group, theirs);",
+    broken = "continue;",
+  },
 }
 
 local function run(command)
@@ -66,16 +102,15 @@ local function objection_to(mutant)
 
   write(COPY .. "/" .. mutant.file, source:sub(1, from - 1) .. mutant.broken .. source:sub(to + 1))
   run(("make -s -C %s build/mqrt.so WARNINGS=-w"):format(COPY))
-  write(COPY .. "/" .. mutant.file, source)
-
-  local play = "MQRT_BUILD=%s/build MOST_FAILURES=1 lua5.4 spec/campaign/main.lua 1 %d 2>&1"
+  local play = "cd %s && MQRT_BUILD=build MOST_FAILURES=1 lua5.4 spec/campaign/main.lua 1 %d 2>&1"
   local campaign = assert(io.popen(play:format(COPY, SEEDS)))
   local said = campaign:read "a"
+  write(COPY .. "/" .. mutant.file, source)
   return not campaign:close() and (said:match "seed [^\n(]+" or "the process crashed") or nil
 end
 
 run(("rm -rf %s && mkdir -p %s/build"):format(COPY, COPY))
-run(("cp -a Makefile runtime %s && cp -a build/runtime %s/build"):format(COPY, COPY))
+run(("cp -a Makefile strategies.lua runtime lua spec %s && cp -a build/runtime %s/build"):format(COPY, COPY))
 local caught = 0
 for _, mutant in ipairs(MUTANTS) do
   local objection = objection_to(mutant)
