@@ -41,7 +41,9 @@ function planned.try_option(story, member)
   if not plan.assigned then
     table.insert(changes, { to = "last" })
   end
-  if plan.version == 5 and plan.mode == "concurrent" and not plan.broadcast then
+  local may_assign = plan.version == 5 and plan.mode == "concurrent" and not plan.broadcast
+  -- A switch between pulling and popping repeats messages.
+  if may_assign and not (plan.exact and plan.has_popped) then
     table.insert(changes, { allocate = plan.assigned and strategies.averagely or "broker" })
   end
   local change = dice.pick(changes)
