@@ -4,6 +4,7 @@
 -- so all of them run the same code, whatever has happened on the disk since.
 
 local files = require "mqrt.files"
+local secrets = require "mqrt.secrets"
 local world = require "mqrt.world"
 
 local loader = {}
@@ -76,7 +77,7 @@ function Script:compile(path, env)
   if bytes and chunk and env ~= _G then
     compiled[path] = { bytes = bytes, code = string.dump(chunk) }
   end
-  return chunk or error(err, 0)
+  return chunk or error(secrets.hide_source(tostring(err)), 0)
 end
 
 ---@param path string

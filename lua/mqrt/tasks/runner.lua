@@ -2,7 +2,9 @@
 --
 -- Each tells the supervisor "started" or "failed", and is told "hired", "wind_down" and "quit".
 
+local interrupts = require "mqrt.tasks.interrupts"
 local loader = require "mqrt.loader"
+local secrets = require "mqrt.secrets"
 local tasks = require "mqrt.tasks"
 
 local SUPERVISOR = 1
@@ -55,26 +57,6 @@ function Runner:exit(status)
   error(why, 0)
 end
 
----A deadline has to reach whichever coroutine is running.
----@param enter function
-local function track_coroutines(enter)
-  local library = coroutine
-  local resume, close, wrap = library.resume, library.close, library.wrap
-  rawset(library, "resume", function(thread, ...)
-    return enter(thread, resume, thread, ...)
-  end)
-  rawset(library, "close", function(thread)
-    return enter(thread, close, thread)
-  end)
-  rawset(library, "wrap", function(body)
-    local step = wrap(body)
-    local _, thread = debug.getupvalue(step, 1)
-    return function(...)
-      return enter(thread, step, ...)
-    end
-  end)
-end
-
 ---@return mqrt.Consumer[]
 function Runner:run_script()
   local task, source = self.task, self.assignment.script
@@ -93,10 +75,13 @@ function Runner:run_script()
 
   local value
   if task.simulated then
-    value = script:run_apart { os = setmetatable({ exit = exit }, { __index = os }) }
+    value = script:run_apart {
+      os = setmetatable({ exit = exit }, { __index = os }),
+      xpcall = interrupts.xpcall(task),
+    }
   else
     rawset(os, "exit", exit)
-    track_coroutines(task.enter)
+    interrupts.install(task)
     value = script:run()
   end
   local listed, consumers = pcall(require("mqrt.consumer").list, value)
@@ -155,7 +140,7 @@ function runner.load(task, assignment)
   allow()
   task.flush()
   if not loaded then
-    self:tell("failed", self:explain(runner.brief(result)))
+    self:tell("failed", self:explain(secrets.hide_variable(runner.brief(result), assignment.sources)))
     return nil
   end
   self.consumers = result
@@ -168,14 +153,14 @@ function runner.is_out_of_memory(err)
   return err == "not enough memory"
 end
 
----Names the limit behind Lua's terse word for it.
+---A script's error as the log shows it: without secrets, and with the name of the memory limit.
 ---@param err any
 ---@return string
 function Runner:explain(err)
   if runner.is_out_of_memory(err) then
     return ("not enough memory: the limit, memory_mb, is %g MiB"):format(self.assignment.memory_mb)
   end
-  return tostring(err)
+  return secrets.hide(tostring(err))
 end
 
 ---@param value any For the supervisor.
