@@ -45,9 +45,9 @@ void mqrt_node_set_perm(mqrt_node *broker, const char *topic_name, int32_t perm)
         topic->perm = perm;
 }
 
-mqrt_group_settings *mqrt_node_group(mqrt_node *broker, const char *name)
+mqrt_group_settings *mqrt_node_group(mqrt_node *broker, const char *group_name)
 {
-    sb_group *group = sb_group_create(broker, mqrt_str_of(name));
+    sb_group *group = sb_group_create(broker, mqrt_str_of(group_name));
     sb_offsets_replicate(broker->store);
     return group ? &group->settings : NULL;
 }

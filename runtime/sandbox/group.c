@@ -12,8 +12,9 @@ sb_group *sb_group_entry(mqrt_node *node, mqrt_str name)
 
 sb_group *sb_group_create(mqrt_node *node, mqrt_str name)
 {
-    /* 4.x takes any name. */
-    if (name.size == 0 || !(sb_is_4(node) || sb_name_is_valid(name, SB_GROUP_MAX_BYTES)))
+    /* 4.x takes any name. The limit here is that a record must hold its retry topic's name. */
+    if (sb_is_4(node) ? name.size == 0 || name.size > INT16_MAX
+                      : !sb_name_is_valid(name, SB_GROUP_MAX_BYTES))
         return NULL;
     sb_group *group = sb_group_entry(node, name);
     if (!group->settings.exists)

@@ -56,6 +56,11 @@ static void disturb(world *w, size_t which, uint32_t how)
     case 6:
         mqrt_sandbox_trim(w->sandbox, &(mqrt_queue){"T", "a", 0}, 2);
         break;
+    case 7:
+        mqrt_node_lag(w->nodes[REPLICA], 3);
+        mqrt_node_kill(w->nodes[MASTER], false);
+        mqrt_node_lose_messages(w->nodes[MASTER], 2);
+        break;
     default:
         break;
     }
