@@ -83,6 +83,7 @@ function consume.start(args, extend)
     host_name = system.hostname(),
   }
   obey_signals(supervisor)
+  require("mqrt.supervisor.output").attach(supervisor)
   local err = args.ctl and require("mqrt.supervisor.control").attach(supervisor, args.ctl)
   if err then
     task.log("error", "--ctl: " .. err)

@@ -15,6 +15,7 @@
 enum { RETRY_ROUTE_PATIENCE_MS = 3000 };
 /* A run that ends by itself waits this long for a broker, and then ends without it. */
 enum { MISSING_BROKER_PATIENCE_MS = 10000 };
+enum { ROUTING_PATIENCE_MS = 1000, ROUTING_POLL_MS = 5 };
 
 mqrt_feed *mqrt_group_feed(const mqrt_group *group, const char *topic)
 {
@@ -255,16 +256,6 @@ static bool is_provisional(const mqrt_feed *feed)
     return false;
 }
 
-bool mqrt_feed_is_forming(const mqrt_feed *feed)
-{
-    if (!feed->is_retry)
-        return false;
-    MQRT_EACH (seat, feed->group->seats)
-        if (mqrt_seat_is_away(seat) && !seat->tried && !mqrt_route_find(feed->route, seat->broker))
-            return true;
-    return awaits_retry_route(feed);
-}
-
 void mqrt_group_routed(mqrt_group *group, mqrt_route *route, bool changed)
 {
     mqrt_feed *feed = mqrt_group_feed(group, route->topic);
@@ -367,9 +358,39 @@ static bool has_left_everywhere(const mqrt_group *group)
     return true;
 }
 
+static bool is_served_by_replica(const mqrt_group *group)
+{
+    MQRT_LIST_EACH (pq, group->held, mqrt_pq, held)
+        if (mqrt_seat_is_joined(pq->seat) && !pq->seat->broker->is_master)
+            return true;
+    return false;
+}
+
+static bool is_routing(const mqrt_group *group)
+{
+    MQRT_LIST_EACH (pq, group->held, mqrt_pq, held)
+        if (mqrt_rpc_is_busy(&pq->feed->route->lookup.rpc) || mqrt_seat_is_away(pq->seat))
+            return group->core->now_ms < group->routing_until_ms;
+    return false;
+}
+
+static void give_queues(mqrt_group *group)
+{
+    group->state = MQRT_GROUP_GIVING;
+    MQRT_EACH (feed, group->feeds) {
+        mqrt_survey_cancel(feed);
+        MQRT_EACH (pq, feed->queues)
+            mqrt_pq_want(pq, false);
+    }
+}
+
 static void on_review(mqrt_timer *timer)
 {
     mqrt_group *group = MQRT_OWNER(timer, mqrt_group, review);
+    if (group->state == MQRT_GROUP_ROUTING && is_routing(group))
+        mqrt_after(group->core, timer, ROUTING_POLL_MS, on_review);
+    else if (group->state == MQRT_GROUP_ROUTING)
+        give_queues(group);
     /* Unregistering tells the others to take over, so it comes after the last unlock. */
     if (group->state == MQRT_GROUP_GIVING && group->held.count == 0) {
         group->state = MQRT_GROUP_LEAVING;
@@ -388,12 +409,17 @@ void mqrt_group_review(mqrt_group *group)
 
 void mqrt_group_stop(mqrt_group *group)
 {
-    group->state = MQRT_GROUP_GIVING;
     mqrt_rebalance_stop(&group->rebalance);
-    MQRT_EACH (feed, group->feeds) {
-        mqrt_survey_cancel(feed);
-        MQRT_EACH (pq, feed->queues)
-            mqrt_pq_want(pq, false);
+    /* A master never learns of the commits that its replica took. If it is back, the last commits
+     * must go to it. */
+    if (is_served_by_replica(group)) {
+        group->state = MQRT_GROUP_ROUTING;
+        group->routing_until_ms = group->core->now_ms + ROUTING_PATIENCE_MS;
+        MQRT_EACH (feed, group->feeds)
+            if (feed->subscribed)
+                mqrt_route_refresh(feed->route);
+    } else {
+        give_queues(group);
     }
     mqrt_group_review(group);
 }

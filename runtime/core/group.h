@@ -27,6 +27,7 @@ struct mqrt_feed {
 typedef enum mqrt_group_state {
     MQRT_GROUP_NEW,
     MQRT_GROUP_JOINED,
+    MQRT_GROUP_ROUTING, /* Stopping: seeing whether a master has come back. */
     MQRT_GROUP_GIVING,  /* Stopping: handing its queues over. */
     MQRT_GROUP_LEAVING, /* Stopping: unregistering. */
     MQRT_GROUP_STOPPED,
@@ -44,6 +45,7 @@ struct mqrt_group {
     bool admitted; /* It has rebalanced as the only live member with its id. */
     bool compared; /* It takes every topic that the other members took, or need not. */
     int64_t subscribed_epoch_ms;
+    int64_t routing_until_ms;
     int64_t busy_ms; /* When it last had something to do. */
 
     MQRT_VEC(mqrt_feed *) feeds; /* By topic. */
@@ -69,9 +71,6 @@ mqrt_feed *mqrt_group_feed(const mqrt_group *group, const char *topic);
 /* Whether a message that passed the broker passes the filter: brokers compare only hashes of tags.
  */
 bool mqrt_feed_wants(const mqrt_feed *feed, const mqrt_record *record);
-
-/* Whether it is a retry topic whose route lacks a broker that we are only now joining. */
-bool mqrt_feed_is_forming(const mqrt_feed *feed);
 
 /* Has the brokers replace their copy of the subscriptions, which has that version, with ours. */
 void mqrt_group_restate(mqrt_group *group, int64_t version);

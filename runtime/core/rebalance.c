@@ -182,12 +182,12 @@ static void explain_missing_members(mqrt_group *group, mqrt_roll_call call, cons
                       mqrt_reply_explain(reply));
 }
 
-static void ask_for_members(mqrt_rebalance *rebalance, const mqrt_seat *seat, int64_t timeout_ms,
+static void ask_for_members(mqrt_rebalance *rebalance, mqrt_peer *peer, int64_t timeout_ms,
                             mqrt_rpc_fn *done)
 {
     mqrt_frame request = {.code = MQRT_REQ_MEMBERS};
-    mqrt_frame_set(&request, "consumerGroup", seat->group->name);
-    mqrt_rpc_send(&rebalance->rpc, seat->peer, &request, timeout_ms, done);
+    mqrt_frame_set(&request, "consumerGroup", group_of(rebalance)->name);
+    mqrt_rpc_send(&rebalance->rpc, peer, &request, timeout_ms, done);
 }
 
 static void use_members(mqrt_rebalance *rebalance)
@@ -215,25 +215,42 @@ static void confirm_members(mqrt_rebalance *rebalance)
         const mqrt_seat *seat = group->seats.at[rebalance->next_seat++];
         if (seat != arbiter && seat->peer && seat->peer->open &&
             is_routed(group, NULL, seat->broker)) {
-            ask_for_members(rebalance, seat, CONFIRM_TIMEOUT_MS, on_other_list);
+            ask_for_members(rebalance, seat->peer, CONFIRM_TIMEOUT_MS, on_other_list);
             return;
         }
     }
     use_members(rebalance);
 }
 
-static void on_other_list(mqrt_rpc *rpc, mqrt_reply *reply)
+static bool lists_the_same(const mqrt_rebalance *rebalance, const mqrt_reply *reply)
 {
-    mqrt_rebalance *rebalance = MQRT_OWNER(rpc, mqrt_rebalance, rpc);
     mqrt_json *json = mqrt_reply_json(reply);
     bool agrees = reply->code == MQRT_NO_REPLY ||
                   mqrt_roster_agrees(&rebalance->roster, mqrt_json_get(json, "consumerIdList"),
                                      group_of(rebalance)->core);
     mqrt_json_free(json);
-    if (agrees && !is_holding(rebalance))
+    return agrees;
+}
+
+static void on_other_list(mqrt_rpc *rpc, mqrt_reply *reply)
+{
+    mqrt_rebalance *rebalance = MQRT_OWNER(rpc, mqrt_rebalance, rpc);
+    if (lists_the_same(rebalance, reply) && !is_holding(rebalance))
         confirm_members(rebalance);
     else
         mqrt_rebalance_retry(rebalance);
+}
+
+/* Members that only the replica lists have not yet seen that the master is back. They get the time
+ * to move to it, and to commit there. */
+static void on_replica_list(mqrt_rpc *rpc, mqrt_reply *reply)
+{
+    mqrt_rebalance *rebalance = MQRT_OWNER(rpc, mqrt_rebalance, rpc);
+    if (!lists_the_same(rebalance, reply)) {
+        rebalance->hold_since_ms = group_of(rebalance)->core->now_ms;
+        rebalance->hold_until_ms = rebalance->hold_since_ms + HOLD_MS;
+    }
+    on_other_list(rpc, reply);
 }
 
 static void on_members(mqrt_rpc *rpc, mqrt_reply *reply)
@@ -268,9 +285,14 @@ static void on_members(mqrt_rpc *rpc, mqrt_reply *reply)
                        (rebalance->members_changed || rebalance->for_refusal);
     if ((!group->admitted || seems_alone) && !rebalance->confirm_until_ms)
         rebalance->confirm_until_ms = group->core->now_ms + MQRT_HEAD_START_MS;
-    group->admitted = true;
+    const mqrt_seat *arbiter = mqrt_rebalance_arbiter(group, NULL);
+    mqrt_peer *replica = arbiter && arbiter->broker->is_master ? arbiter->broker->replica : NULL;
     rebalance->next_seat = 0;
-    confirm_members(rebalance);
+    if (!group->admitted && seems_alone && replica)
+        ask_for_members(rebalance, replica, CONFIRM_TIMEOUT_MS, on_replica_list);
+    else
+        confirm_members(rebalance);
+    group->admitted = true;
 }
 
 static bool has_any_queue(const mqrt_group *group)
@@ -327,7 +349,7 @@ static void on_start(mqrt_timer *timer)
     rebalance->requested = rebalance->suspicious = false;
     if (rebalance->for_refusal)
         rebalance->rechecked_ms = core->now_ms;
-    ask_for_members(rebalance, arbiter, MQRT_RPC_TIMEOUT_MS, on_members);
+    ask_for_members(rebalance, arbiter->peer, MQRT_RPC_TIMEOUT_MS, on_members);
 }
 
 /* ---- The result ---- */

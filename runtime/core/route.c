@@ -108,17 +108,22 @@ static void place_broker(mqrt_core *core, mqrt_broker *broker, const char *addre
 static void read_broker(mqrt_core *core, const mqrt_json *data)
 {
     const char *name = mqrt_json_text(mqrt_json_get(data, "brokerName"));
-    const char *address = NULL;
+    const char *master = NULL, *replica = NULL;
     int64_t lowest = INT64_MAX;
     MQRT_JSON_EACH (node, mqrt_json_get(data, "brokerAddrs")) {
         int64_t id = mqrt_json_int(node->key, INT64_MAX);
-        if (id < lowest && mqrt_json_text(node)) {
+        if (id == 0) {
+            master = mqrt_json_text(node);
+        } else if (id < lowest && mqrt_json_text(node)) {
             lowest = id;
-            address = node->text;
+            replica = node->text;
         }
     }
-    if (name && address)
-        place_broker(core, mqrt_broker_named(core, name), address, lowest == 0);
+    if (!name || !(master || replica))
+        return;
+    mqrt_broker *broker = mqrt_broker_named(core, name);
+    broker->replica = replica ? mqrt_peer_at(core, replica) : NULL;
+    place_broker(core, broker, master ? master : replica, master != NULL);
 }
 
 static int by_broker_name(const void *a, const void *b)

@@ -12,6 +12,7 @@ struct mqrt_broker {
     mqrt_peer
         *peer; /* The master, or a replica while there is none. NULL until a route names it. */
     bool is_master;
+    mqrt_peer *replica;               /* The one that would serve without the master, or NULL. */
     size_t sends;                     /* In flight. */
     int64_t shunned_until_ms;         /* By sends, for being slow or failing. */
     mqrt_delay_table delay_levels;    /* Of a 4.x broker. */

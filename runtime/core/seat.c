@@ -14,7 +14,8 @@ enum {
     PATIENCE_MS = 10 * 60 * 1000,
     /* A subscription of this version replaces none that the broker has. */
     LOWEST_VERSION = 1,
-    MAX_TOPIC_BYTES = 127,
+    /* With "%RETRY%" before it, the name must fit a topic's 127. */
+    MAX_GROUP_BYTES = 120,
     VERSION_5_3_3 = 479,
 };
 
@@ -205,28 +206,21 @@ void mqrt_seat_fail(mqrt_seat *seat, const mqrt_reply *reply)
     try_again(seat);
 }
 
-/* Why a broker of that version cannot serve a group of this name, for the caller to free; or NULL.
- * From 5.0 to 5.3.3 a retry topic's name may be longer than other topics'. */
-static char *name_fault(const mqrt_group *group, int32_t version)
+/* Older brokers let such a group join, and then refuse its retries and dead letters. */
+static bool is_name_too_long(const mqrt_group *group, int32_t version)
 {
-    bool is_checked = version > VERSION_5_3_3;
-    const char *prefix =
-        is_checked || version < MQRT_VERSION_5 ? MQRT_RETRY_PREFIX : MQRT_DLQ_PREFIX;
-    size_t limit = MAX_TOPIC_BYTES - strlen(prefix), bytes = strlen(group->name);
-    if (bytes <= limit || !(is_checked || mqrt_group_is_clustered(group)))
-        return NULL;
-    return mqrt_format("it has %zu bytes, and this broker's limit is %zu, so that %sGROUP fits a "
-                       "topic's %d",
-                       bytes, limit, prefix, MAX_TOPIC_BYTES);
+    return strlen(group->name) > MAX_GROUP_BYTES &&
+           (mqrt_group_is_clustered(group) || version > VERSION_5_3_3);
 }
 
 static void on_heartbeat(mqrt_rpc *rpc, mqrt_reply *reply)
 {
     mqrt_seat *seat = MQRT_OWNER(rpc, mqrt_seat, rpc);
-    char *fault = reply->frame ? name_fault(seat->group, reply->frame->version) : NULL;
-    if (fault) {
-        mqrt_group_refuse(seat->group, "the group's name is too long", fault);
-        free(fault);
+    if (is_name_too_long(seat->group, reply->peer->version)) {
+        char *why = mqrt_format("it has %zu bytes, with any namespace, and RocketMQ's limit is %d",
+                                strlen(seat->group->name), MAX_GROUP_BYTES);
+        mqrt_group_refuse(seat->group, "the group's name is too long", why);
+        free(why);
         try_again(seat);
     } else if (reply->code != MQRT_SUCCESS) {
         mqrt_seat_fail(seat, reply);

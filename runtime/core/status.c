@@ -182,7 +182,8 @@ void mqrt_status_write_group(mqrt_buf *json, const mqrt_group *group)
 {
     static const char *const modes[] = {"clustering", "broadcasting", "peek"};
     static const char *const orders[] = {"none", "queue", "key"};
-    static const char *const states[] = {"new", "joined", "stopping", "stopping", "stopped"};
+    static const char *const states[] = {"new",      "joined",   "stopping",
+                                         "stopping", "stopping", "stopped"};
     mqrt_json_write(json, "{'name':%s,'mode':%s,'order':%s,'state':%s,'ready':%b,'paused':%b,",
                     group->name, modes[group->mode], orders[group->order], states[group->state],
                     group->rebalance.settled, group->inbox.paused);

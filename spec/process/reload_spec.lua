@@ -40,10 +40,10 @@ describe("a reload follows", function()
   it("a file that is written in two halves", function()
     local child = running(printing "one")
     local source, file = scripted.source(printing "two"), assert(io.open(child.script, "w"))
-    assert(file:write(source:sub(1, -10))):flush()
+    assert(file:write(source:sub(1, -10))):close()
     child:wait_for "reload failed"
     assert.equal("one", ask(child, "x"))
-    assert(file:write(source:sub(-9))):close()
+    assert(io.open(child.script, "a")):write(source:sub(-9)):close()
     assert.equal("two", after_reloads(child, 1))
   end)
 

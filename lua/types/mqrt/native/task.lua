@@ -38,6 +38,10 @@ function task.guard(fn, ...) end
 ---@return any ...
 function task.enter(thread, fn, ...) end
 
+---Whether a script's code is running, and out of time.
+---@return boolean
+function task.is_late() end
+
 -- The process
 
 ---The task that is running in this Lua state, whichever it is.
