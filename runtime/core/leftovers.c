@@ -28,18 +28,20 @@ static void on_offset(mqrt_rpc *rpc, mqrt_reply *reply)
 {
     mqrt_pq *pq = MQRT_OWNER(rpc, mqrt_pq, leftovers.rpc);
     pq->leftovers.has_offset = reply->code == MQRT_SUCCESS;
-    mqrt_pq_want(pq, pq->leftovers.has_offset && is_ours_to_pop(pq));
+    if (pq->leftovers.has_offset)
+        mqrt_pq_want(pq, is_ours_to_pop(pq));
 }
 
 static void review_queue(mqrt_pq *pq)
 {
     mqrt_leftovers *leftovers = &pq->leftovers;
     bool is_ours = is_ours_to_pop(pq);
+    bool may_have_popped = leftovers->has_offset || pq->group->tuning.broker_assigns;
     bool can_ask =
         mqrt_seat_is_joined(pq->seat) && pq->seat->broker->peer->version >= MQRT_VERSION_5;
-    if (is_ours && can_ask && !leftovers->has_offset && !mqrt_rpc_is_busy(&leftovers->rpc))
+    if (is_ours && can_ask && !may_have_popped && !mqrt_rpc_is_busy(&leftovers->rpc))
         mqrt_offset_query(&leftovers->rpc, pq, on_offset);
-    mqrt_pq_want(pq, is_ours && leftovers->has_offset);
+    mqrt_pq_want(pq, is_ours && may_have_popped);
 }
 
 static void review(mqrt_feed *feed)

@@ -8,7 +8,8 @@
 #include "wire/record.h"
 
 /* A group named GROUP_TOPIC has a retry topic of the same name. The broker stores an offset there
- * for our group once that has popped, so the offset tells the two apart. */
+ * for our group once that has popped, so the offset tells the two apart. A member that lets the
+ * broker assign does without that proof, since its group may pop at any time. */
 typedef struct mqrt_leftovers {
     mqrt_rpc rpc;
     bool has_offset;

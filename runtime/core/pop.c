@@ -13,7 +13,6 @@ enum {
     SHORTEST_POLL_MS = 50,
     INVISIBLE_MS = 30000,
     RELEASED_INVISIBLE_MS = 1000,
-    VERSION_5_1_1 = 435,
 };
 
 static mqrt_pq *pq_of(const mqrt_receipt *receipt)
@@ -236,26 +235,42 @@ static void decline_messages(const mqrt_pq *pq, const mqrt_frame *reply)
     }
 }
 
-/* A pop that the broker finds too old to serve gets the same code as one that finds nothing. */
-static bool says_empty(const mqrt_reply *reply)
+/* A broker counts the poll time from the request's bornTime, on its own clock, and refuses a pop
+ * whose time is over. So a long poll states the broker's time, learned from the reply before it,
+ * and any other pop a time that never comes. Not all brokers fill in a bornTime of 0. */
+static int64_t born_time_ms(const mqrt_pull *pull)
 {
-    return reply->code == MQRT_NOTHING_NEW ||
-           (reply->code == MQRT_POLL_TIMEOUT &&
-            !mqrt_str_has(reply->frame->remark, "timeout too much"));
+    const mqrt_pq *pq = pull->pq;
+    return pull->held ? pq->group->core->now_ms + pq->puller.broker_clock_ms : INT64_MAX / 2;
+}
+
+/* This refusal has the same code as a reply that found nothing. */
+static bool is_too_late(const mqrt_reply *reply)
+{
+    return reply->code == MQRT_POLL_TIMEOUT &&
+           mqrt_str_has(reply->frame->remark, "timeout too much");
 }
 
 static void take_reply(mqrt_pull *pull, mqrt_reply *reply)
 {
     mqrt_pq *pq = pull->pq;
     mqrt_puller *puller = &pq->puller;
-    puller->heard_ms = pq->group->core->now_ms;
-    bool is_empty = says_empty(reply);
-    if (!is_empty && reply->code != MQRT_SUCCESS) {
+    const mqrt_core *core = pq->group->core;
+    puller->heard_ms = core->now_ms;
+    if (is_too_late(reply) && pull->held) {
+        puller->at_end = false;
+        mqrt_puller_fail(puller, NULL);
+        return;
+    }
+    bool is_empty = reply->code == MQRT_POLL_TIMEOUT || reply->code == MQRT_NOTHING_NEW;
+    if (is_too_late(reply) || (!is_empty && reply->code != MQRT_SUCCESS)) {
         if (reply->code == MQRT_NO_TOPIC)
             mqrt_pop_start_reset(pq);
         mqrt_puller_fail(puller, reply);
         return;
     }
+    int64_t broker_ms = mqrt_frame_get_int(reply->frame, "popTime", core->epoch_ms);
+    puller->broker_clock_ms = MQRT_CLAMP(broker_ms, 0, INT64_MAX / 2) - core->now_ms;
     if (!is_empty && !mqrt_pull_has_room(pull, reply->frame) && pq->state == MQRT_PQ_RUNNING) {
         decline_messages(pq, reply->frame);
         mqrt_pull_free(pull);
@@ -297,9 +312,7 @@ void mqrt_pop_send(mqrt_pull *pull)
     mqrt_frame_set_int(&request, "maxMsgNums", POP_COUNT);
     mqrt_frame_set_int(&request, "invisibleTime", INVISIBLE_MS);
     mqrt_frame_set_int(&request, "pollTime", pull->held ? POLL_MS : 0);
-    /* The poll time counts from this, on the broker's clock. Since 5.1.1, 0 means "on arrival". */
-    bool is_old_broker = pq->seat->broker->peer->version < VERSION_5_1_1;
-    mqrt_frame_set_int(&request, "bornTime", is_old_broker ? pull->sent_epoch_ms : 0);
+    mqrt_frame_set_int(&request, "bornTime", born_time_ms(pull));
     /* From the first message: `from` has had its say, so a queue with no offset is a new one. */
     mqrt_frame_set_int(&request, "initMode", 0);
     mqrt_frame_set(&request, "expType", pq->feed->sql ? "SQL92" : "TAG");

@@ -31,6 +31,7 @@ typedef struct mqrt_puller {
     mqrt_timer watch; /* For a first pull whose reply was dropped. */
     int losses;       /* Such pulls in a row. */
     int64_t heard_ms;
+    int64_t broker_clock_ms; /* When popping: the broker's time of day, less our steady time. */
 
     int64_t max;   /* The queue's end, when last heard. */
     int64_t bound; /* The offset that `to` comes to, or MQRT_NEVER while unknown. */

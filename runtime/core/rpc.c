@@ -1,5 +1,6 @@
 #include "core/rpc.h"
 
+#include "core/access.h"
 #include "core/admin.h"
 #include "core/group.h"
 
@@ -297,7 +298,10 @@ const char *mqrt_reply_explain(const mqrt_reply *reply)
         mqrt_str remark = mqrt_str_split(&rest, '\n');
         remark.size = MQRT_MIN(remark.size, REMARK_MAX_BYTES);
         mqrt_buf_printf(text, " answered %d (%.*s)", reply->code, MQRT_STR_ARGS(remark));
-        if (mqrt_reply_is_refusal(reply) && core->access_key)
+        const char *setting = mqrt_access_setting(reply);
+        if (setting)
+            mqrt_buf_printf(text, "; %s", setting);
+        else if (mqrt_reply_is_refusal(reply) && core->access_key)
             mqrt_buf_printf(text, "; the account %s needs its right secret, and %s",
                             core->access_key, right_needed_by(reply->request_code));
         else if (mqrt_reply_is_refusal(reply))

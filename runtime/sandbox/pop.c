@@ -149,7 +149,8 @@ static int64_t start_of(const sb_request *request, sb_source source, int32_t id)
 {
     const sb_queue *queue = sb_queue_of(source.topic, id);
     sb_cursor *cursor = sb_cursor_ensure(source.group, source.topic->name, id);
-    int64_t start = cursor->stored, max = sb_queue_max(queue);
+    bool from_pull = request->node->sandbox->options.pop_kv && cursor->pulled >= 0;
+    int64_t start = from_pull ? cursor->pulled : cursor->stored, max = sb_queue_max(queue);
     cursor->reset = -1;
     /* A queue that still has its first message starts there, whatever was asked. */
     if (start < 0 && queue->min > 0 && !is_retry(source.topic) && sb_number(request, "initMode", 0))
@@ -185,7 +186,11 @@ static void pop_queue(popping *pop, sb_source source, int32_t id, bool retried)
             mqrt_buf_add(&request->reply->body, entry->bytes);
         hide(request, source, id, offset);
     }
-    sb_offset_set(source.group, source.topic->name, id, reading.offset);
+    /* The KV service goes on from the pull offset, and stores where this pop began. */
+    bool is_kv = request->node->sandbox->options.pop_kv;
+    sb_offset_set(source.group, source.topic->name, id, is_kv ? start : reading.offset);
+    if (is_kv)
+        sb_cursor_ensure(source.group, source.topic->name, id)->pulled = reading.offset;
     pop->rest += sb_queue_max(queue) - reading.offset;
     if (request->reply->body.size > MQRT_BODY_MAX_BYTES)
         pop->wanted = 0; /* The reply must fit in a frame. */

@@ -65,7 +65,7 @@ contract.describe("assignment and POP", function(it, major)
       { "0 0 0", "0 0 0,2", "1" },
       { reply.ext.startOffsetInfo, reply.ext.msgOffsetInfo, reply.ext.restNum }
     )
-    assert.same({ "3" }, s:pop().bodies)
+    assert.same({ "3" }, s:pop({ pollTime = 5000 }).bodies)
     assert.equal(210, s:pop().code)
     process.poll("the stored offset", function()
       return s:offset "query_offset" == 4
@@ -86,7 +86,13 @@ contract.describe("assignment and POP", function(it, major)
     assert.equal(210, empty.code)
     assert.not_matches("timeout too much", empty.remark or "")
     s:fill(1)
-    assert.same({ "0" }, s:pop({ bornTime = 0 }).bodies)
+    assert.same({ "0" }, s:pop({ bornTime = 0, pollTime = 5000 }).bodies)
+  end)
+
+  it("a pop from the far future is served, and even an empty reply has the broker's time", function(s)
+    local reply = s:pop { bornTime = math.maxinteger // 2 }
+    assert.equal(210, reply.code)
+    assert.near(os.time(), reply.ext.popTime / 1000, 60)
   end)
 
   it("a pop from an offset past the end goes on at the end", function(s)
@@ -95,7 +101,7 @@ contract.describe("assignment and POP", function(it, major)
     s:call("commit", { commitOffset = 50 })
     assert.same({}, s:pop().bodies)
     s:fill(1)
-    assert.same({ "3" }, s:pop().bodies)
+    assert.same({ "3" }, s:pop({ pollTime = 5000 }).bodies)
   end)
 
   it("a pull from -1 ends at the oldest message, and by default no pull moves a pop", function(s)

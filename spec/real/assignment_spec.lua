@@ -58,17 +58,25 @@ local function specify(version)
     book:wait()
   end)
 
-  it("pops whatever the member's clock says", function()
+  it("pops, and waits in long polls, when the member's clock is 15 s behind the broker's", function()
     set_mode "POP"
-    -- As a clock that is 15 s behind would have it.
+    -- The relay makes the broker's clock seem 15 s ahead.
     net:on({ code = "pop" }, function(exchange, request)
-      local born_ms = tonumber(request.ext.bornTime)
-      request.ext.bornTime = born_ms == 0 and 0 or born_ms - 15000
-      exchange:forward(nil, request)
+      request.ext.bornTime = tonumber(request.ext.bornTime) - 15000
+      exchange:forward(function(reply)
+        if reply.code ~= 0 and reply.ext.popTime then
+          reply.ext.popTime = tonumber(reply.ext.popTime) + 15000
+        end
+        exchange:answer(reply)
+      end, request)
     end)
+    local member = start(NUMBERS)
+    net:wait_requests({ code = "pop", ext = { pollTime = 10000 } }, 2)
+    local first = net:requests({ code = "pop", ext = { pollTime = 10000 } })[1]
     local book = ledger.new(client:send(topic, 100))
-    book:follow(start(NUMBERS))
+    book:follow(member)
     book:wait()
+    assert.equal(0, first.reply.code)
   end)
 
   it("pops and acknowledges each message once, among more members than queues", function()

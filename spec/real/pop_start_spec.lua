@@ -53,6 +53,22 @@ for _, version in ipairs { "5.5.1", "5.3.3" } do
       prepare(2)
     end)
 
+    it(
+      "starts where the last pull ended, and stores where it started, as the sandbox's pop_kv does",
+      function()
+        client:send(topic, 20)
+        local address, queue = cluster.brokers[1].address, client:queues(topic)[1]
+        local ext = { consumerGroup = group, topic = topic, queueId = 0, maxMsgNums = 3, queueOffset = 2 }
+        ext.sysFlag, ext.subscription, ext.commitOffset, ext.suspendTimeoutMillis, ext.subVersion =
+          4, "*", 0, 0, 0
+        ext.invisibleTime, ext.pollTime, ext.bornTime, ext.initMode = 60000, 5000, 0, 0
+        client:commit(group, queue, 1)
+        client:call(address, "pull", ext)
+        assert.equal("0 0 5", client:call(address, "pop", ext).ext.startOffsetInfo)
+        assert.equal(5, client:offset(group, queue))
+      end
+    )
+
     it("starts where a policy says", function()
       client:send(topic, 1000)
       assert_handles(start 'from = function() return "first" end', 0, 1000)

@@ -184,7 +184,7 @@ describe('allocate = "broker"', function()
           count = count + 1
         end
       end
-      assert.is_true(count > 0 and count <= 2 * 12)
+      assert.is_true(count > 0 and count <= 2 * 12, count .. " requests")
     end)
 
     it("handles them after a reload to a strategy too", function()
@@ -196,6 +196,15 @@ describe('allocate = "broker"', function()
       assert.same({ "1", "2", "3", "4", "5" }, sim.bodies(heir:handled()))
     end)
 
+    it("does not pop the retry topic of a group named GROUP_TOPIC, if its own group never popped", function()
+      local cluster = testing.cluster { topics = { orders = 1, refunds = 1 } }
+      local pops = cluster:record "pop"
+      cluster:join(sim.consumer { group = "billing_orders", subscribe = "refunds" }, "B")
+      cluster:join(sim.consumer {}, "A")
+      cluster:advance(120)
+      assert.same({}, pops)
+    end)
+
     it("leaves alone the retries of a group named GROUP_TOPIC", function()
       local cluster = testing.cluster { topics = { orders = 1, refunds = 1 }, log = false }
       local function fail_once(msg)
@@ -204,11 +213,10 @@ describe('allocate = "broker"', function()
       local namesake =
         sim.consumer { group = "billing_orders", subscribe = { refunds = "*" }, handler = fail_once }
       local member, other = cluster:join(by_broker(), "A"), cluster:join(namesake, "B")
-      local pops = cluster:record "pop"
       cluster:send("refunds", "refund")
       cluster:advance(120)
       assert.same({ {}, { "refund" } }, { member:handled(), sim.bodies(other:handled()) })
-      assert.same({ 2, {} }, { #cluster.deliveries, pops })
+      assert.equal(2, #cluster.deliveries)
     end)
   end)
 

@@ -49,14 +49,15 @@ end
 ---The old tasks go first, so that none is given a job that was shaped by the new options.
 ---@param supervisor mqrt.Supervisor
 ---@param new mqrt.Version
-local function take_over(supervisor, new)
+---@param allow_resubscribe boolean?
+local function take_over(supervisor, new, allow_resubscribe)
   warn_of_settings(supervisor, new)
   supervisor.version:dismiss()
   supervisor.version, supervisor.consumers = new, new.consumers
   -- Ahead of what the core will log as a result.
   supervisor.task.world.log("info", "reloaded " .. new.name, { hash = new.hash })
   for group in ipairs(new.consumers) do
-    supervisor.task.update(group, supervisor:group_options(group))
+    supervisor.task.update(group, supervisor:group_options(group, allow_resubscribe))
   end
   supervisor:put_to_work()
 end
@@ -77,13 +78,14 @@ function reload.run(supervisor, script, allow_resubscribe)
   reloads.busy = true
   local new = Version.new(supervisor, script or supervisor.version.script)
   supervisor.attempt = new
-  local err = prepare(supervisor, new, allow_resubscribe or supervisor.flags.allow_resubscribe)
+  allow_resubscribe = allow_resubscribe or supervisor.flags.allow_resubscribe
+  local err = prepare(supervisor, new, allow_resubscribe)
   if err then
     new:dismiss()
     reloads.failed, reloads.last_error = reloads.failed + 1, err
     supervisor.task.log("error", "reload failed, and the old version goes on: " .. err)
   else
-    take_over(supervisor, new)
+    take_over(supervisor, new, allow_resubscribe)
     reloads.done, reloads.last_error = reloads.done + 1, nil
   end
   reloads.busy = false
