@@ -19,6 +19,7 @@ local MAX_FAILURES_IN_A_ROW = 64
 ---@field keys? string|string[]
 ---@field sharding_key? string
 ---@field delay? number
+---@field stopped_by? fun(): string? Names the signal, if one has come that should end the sending.
 ---@field on_sent? fun(sent: integer) Told how many there are so far, now and then.
 ---@field on_failed? fun(line: integer?, why: string) By default failures are logged.
 
@@ -42,6 +43,7 @@ local MAX_FAILURES_IN_A_ROW = 64
 ---@field sent integer
 ---@field failed integer
 ---@field failed_in_a_row integer
+---@field signal string? What has stopped it.
 local Sender = {}
 Sender.__index = Sender
 
@@ -55,6 +57,12 @@ function Sender:complain(number, err)
   else
     self.task.log("error", number and ("line %d: %s"):format(number, why) or why)
   end
+end
+
+---@return string? signal
+function Sender:notice_signal()
+  self.signal = self.target.stopped_by and self.target.stopped_by()
+  return self.signal
 end
 
 ---Accounts for a line, and returns the one whose turn it now is.
@@ -79,7 +87,9 @@ end
 function Sender:launch(send)
   while send do
     local broken_at = self.broken_at[send.key]
-    if broken_at then
+    if self:notice_signal() then
+      send = self:conclude(send, "not sent, because of " .. self.signal)
+    elseif broken_at then
       send = self:conclude(
         send,
         ("not sent, since line %d has the same sharding key and failed"):format(broken_at)
@@ -183,22 +193,24 @@ function sender.send(task, target)
     flying = {}, last_of_key = {}, broken_at = {},
     count = 0, bytes = 0, sent = 0, failed = 0, failed_in_a_row = 0,
   }, Sender)
-  local function settle_all()
-    self:settle(0, 0)
-  end
-
-  local number
-  local ok, err = pcall(lines.read, function(line, line_number)
-    number = line_number
-    if self.failed_in_a_row >= MAX_FAILURES_IN_A_ROW then
+  local next_number = 1
+  local ok, err = pcall(lines.read, function(line, number)
+    if self:notice_signal() or self.failed_in_a_row >= MAX_FAILURES_IN_A_ROW then
       error(GIVEN_UP)
     end
+    next_number = number + 1
     self:take(line, number)
-  end, settle_all)
-  settle_all()
+  end, function()
+    self:settle(0, 0)
+    if self:notice_signal() then
+      error(GIVEN_UP)
+    end
+  end)
+  self:settle(0, 0)
   if err == GIVEN_UP then
-    local text = "not sent, nor any line after it, since %d sends in a row failed"
-    self:complain(number, text:format(MAX_FAILURES_IN_A_ROW))
+    local why = self.signal and "because of " .. self.signal
+      or ("since %d sends in a row failed"):format(MAX_FAILURES_IN_A_ROW)
+    self:complain(next_number, "not sent, nor any line after it, " .. why)
   elseif not ok then
     error(err, 0)
   elseif err then

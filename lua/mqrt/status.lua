@@ -21,6 +21,13 @@ local function draw(process, group)
   for _, subscription in ipairs(group.subscriptions) do
     picture.missing_topics[#picture.missing_topics + 1] = subscription.missing and subscription.topic or nil
   end
+  for _, obstacle in ipairs(group.obstacles) do
+    local is_down = obstacle.kind == "down" or obstacle.kind == "replica"
+    table.insert(
+      picture.obstacles,
+      { kind = is_down and "broker_down" or "unreadable", text = obstacle.text }
+    )
+  end
   for _, queue in ipairs(picture.queues) do
     queue.age_ms = queue.head and queue.head.age_ms
   end

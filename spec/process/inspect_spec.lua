@@ -68,14 +68,23 @@ describe("mqrt inspect", function()
 
   it("names an id that two processes use", function()
     s:member "twin"
-    s:member "twin"
+    s:wait_healthy(1)
+    -- A second mqrt process would wait, but another client joins.
+    local consumer = { groupName = s.group, consumeType = "CONSUME_PASSIVELY", messageModel = "CLUSTERING" }
+    consumer.subscriptionDataSet = { { topic = s.topic, subString = "*", expressionType = "TAG" } }
+    cluster.client:call(
+      cluster.brokers[1].address,
+      "heartbeat",
+      nil,
+      { clientID = "twin", consumerDataSet = { consumer } }
+    )
     s:finding("equal_ids", "2 connections use the id twin")
   end)
 
   it("names members whose subscriptions differ, and a topic that does not exist", function()
-    s:member("a", ("subscribe = { [%q] = 'y || x' }"):format(s.topic))
-    s:member("b", ("subscribe = { [%q] = 'x||y' }"):format(s.topic))
-    s:member("c", ("subscribe = { %q, 'absent' }"):format(s.topic))
+    s:member("a", ("subscribe = { [%q] = 'y || x' }"):format(s.topic), "--allow-resubscribe")
+    s:member("b", ("subscribe = { [%q] = 'x||y' }"):format(s.topic), "--allow-resubscribe")
+    s:member("c", ("subscribe = { %q, 'absent' }"):format(s.topic), "--allow-resubscribe")
     s:finding("subscriptions_differ", ("a and b: %s %%(x || y%%)\nc: absent, %s"):format(s.topic, s.topic))
     s:finding("missing_topic", "The topic absent does not exist")
   end)

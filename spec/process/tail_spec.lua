@@ -15,7 +15,7 @@ describe("mqrt tail", function()
     s = operations.scene(cluster, 1)
   end)
 
-  it("only looks up the route and pulls, under the tools' name and with no commit", function()
+  it("only looks up the route and its groups, and pulls, under the tools' name and with no commit", function()
     s:fill(100)
     local net = proxy.start(cluster)
     assert.equal(100, #process.run_mqrt({ "tail", s.topic, "--to", "last", "--namesrv", net.namesrv }).lines)
@@ -23,7 +23,7 @@ describe("mqrt tail", function()
     for _, request in ipairs(net:requests {}) do
       seen[("%d %s %s"):format(request.code, request.ext.consumerGroup, request.ext.sysFlag)] = true
     end
-    assert.same({ ["105 nil nil"] = true, ["11 TOOLS_CONSUMER 4"] = true }, seen)
+    assert.same({ ["105 nil nil"] = true, ["300 nil nil"] = true, ["11 TOOLS_CONSUMER 4"] = true }, seen)
   end)
 
   it("keeps a message to one line that is harmless to a terminal, and whole in JSON", function()

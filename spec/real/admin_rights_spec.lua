@@ -56,7 +56,7 @@ for _, version in ipairs(rocketmq.VERSIONS) do
       assert_refused("Sub on the topic %%DLQ%%billing", APP, { "redrive", "billing" })
       assert_refused("set MQRT_ACCESS_KEY", {}, { "inspect", "billing" })
       local mistyped = { access_key = APP.access_key, secret_key = "mistyped" }
-      assert_refused("its right secret", mistyped, { "reset", "billing", "orders", "--to", "last" })
+      assert_refused("check the secret key", mistyped, { "reset", "billing", "orders", "--to", "last" })
       if cluster.major == 5 then
         assert_refused("Get on the group billing", APP, { "inspect", "billing" })
       end
@@ -86,6 +86,18 @@ for _, version in ipairs(rocketmq.VERSIONS) do
       member:wait_lines(count + 1)
       assert.equal(0, member:stop())
     end)
+
+    if version:find "^5" then
+      it("do not keep a reset that a pull under the group's name was told", function()
+        local queue = cluster.client:queues("orders")[1]
+        local reset =
+          { group = "billing", topic = "orders", queueId = 0, offset = 1, timestamp = -1, isForce = true }
+        cluster.client:call(queue.address, "reset", reset)
+        local tail = start(APP, { "tail", "orders", "--to", "last", "--bodies", "--group", "billing" })
+        assert.equal("a\n", tail:succeed())
+        assert.same({ 1 }, cluster.client:offsets("billing", "orders"))
+      end)
+    end
 
     it("inspect and redrive, given the rights", function()
       assert.matches("1 dead letter", start(rocketmq.ADMIN, { "inspect", "billing" }):succeed())

@@ -58,11 +58,11 @@ function Scene:fill(messages, options)
   self.cluster.client:send(self.topic, messages, options)
 end
 
---- Starts a member with these further options, and by default a handler that prints each body.
-function Scene:member(id, options)
+--- Starts a member with these further options and flags, and by default a handler that prints each body.
+function Scene:member(id, options, ...)
   local head = 'group = %q, subscribe = %q, from = "first", handler = function(m) print(m.body) end,\n'
   local source = head:format(self.group, self.topic) .. (options or "")
-  return scripted.start(source, { "--id", id, cluster = self.cluster })
+  return scripted.start(source, { cluster = self.cluster, "--id", id, ... })
 end
 
 function Scene:inspect()
@@ -169,6 +169,31 @@ local function describe_tail(scene)
     s:fill(5)
     assert.equal("a\nb\nc\n", s:run({ "tail", s.topic, "--from", from, "--to", to, "--bodies" }):succeed())
     assert.equal(13, #s:run({ "tail", s.topic, "--to", "last" }).lines)
+  end)
+
+  it("leaves a group's reset for the group's members", function()
+    local s = scene(1, { brokers = 1 })
+    s:fill { "a", "b" }
+    local client, queue = s.cluster.client, s.cluster.client:queues(s.topic)[1]
+    client:commit(s.group, queue, 2)
+    local reset =
+      { group = s.group, topic = s.topic, queueId = 0, offset = 1, timestamp = -1, isForce = true }
+    client:request(queue.address, "reset", reset)
+    assert.equal(
+      "a\nb\n",
+      s:run({ "tail", s.topic, "--to", "last", "--bodies", "--group", s.group }):succeed()
+    )
+    -- While a reset waits for a member, 5.x ignores commits.
+    client:commit(s.group, queue, 2)
+    assert.same({ s.cluster.major == 5 and 1 or 2 }, s:offsets())
+  end)
+
+  it("escapes in JSON what would control a terminal", function()
+    local s = scene(1)
+    s:fill { "\u{9B}\u{202E}" }
+    local line = s:run({ "tail", s.topic, "--to", "last", "--json" }):succeed()
+    assert.is_nil(line:find "[\128-\255]")
+    assert.equal("\u{9B}\u{202E}", json.decode(line).body)
   end)
 
   it("goes on to what arrives, through a filter", function()
@@ -337,6 +362,7 @@ local function describe_redrive(scene)
     local member = s:member "a"
     assert.equal(2, s:json({ "redrive", s.group, "--from", time }).sent)
     assert.equal(0, s:json({ "redrive", s.group, "--from", time }).sent)
+    assert.equal(1, s:inspect().dead_letters)
     local rest = s:json { "redrive", s.group }
     assert.same({ 1, 2 }, { rest.sent, rest.earlier })
     assert.same({ "new 1", "new 2", "old" }, member:wait_lines(3))

@@ -5,6 +5,7 @@ local client = require "mqrt.client"
 local command = require "mqrt.admin.command"
 local names = require "mqrt.names"
 local parallel = require "mqrt.admin.parallel"
+local routes = require "mqrt.admin.route"
 local suggest = require "mqrt.suggest"
 local wire = require "mqrt.native.wire"
 
@@ -13,27 +14,26 @@ local cluster = {}
 -- stylua: ignore
 local REQUESTS = {
   pull = 11, query_offset = 14, commit = 15, members = 38, route = 105, cluster = 106, connections = 203,
-  topics = 206, progress = 208, reset = 222, running_info = 307, send = 310,
+  all_groups = 201, topics = 206, progress = 208, reset = 222, topic_groups = 300, running_info = 307,
+  send = 310, group = 352, group_ban = 353,
 }
 
 -- stylua: ignore
 cluster.REPLIES = {
   success = 0, error = 1, forbidden = 16, no_topic = 17, nothing_new = 19, pull_again = 20, offset_moved = 21,
-  no_offset = 22, offline = 206,
+  no_offset = 22, no_group = 26, offline = 206,
 }
 local REPLIES = cluster.REPLIES
 
 local FIRST_VERSION_5 = 413
 local REMARK_MAX_BYTES = 300
 
----@class mqrt.Broker
----@field name string
----@field address string? Its master's; without one, a replica's.
----@field has_master boolean
----@field is_5? boolean Whether it runs RocketMQ 5. Known once it has answered.
-
----@class mqrt.RoutedQueue: mqrt.Queue
----@field at mqrt.Broker
+-- A broker's settings refuse with the same code as ACL. The remark tells which it was.
+local SETTINGS_THAT_REFUSE = {
+  ["^the topic%[.*%] pulling message is forbidden"] = "the topic's permission forbids reading",
+  ["^the broker%[.*%] %a+ message is forbidden"] = "the broker's brokerPermission forbids it",
+  ["^subscription group no permission"] = "the group has consumeEnable=false",
+}
 
 ---@class mqrt.Inquiry
 ---@field request string One of REQUESTS.
@@ -48,7 +48,8 @@ local REMARK_MAX_BYTES = 300
 ---@field client mqrt.Client
 ---@field namespace string?
 ---@field reader string The group under whose name messages are read.
----@field spare_reader string? Takes its place if ACL refuses it.
+---@field spare_reader string? Takes its place if a broker refuses it.
+---@field silent table<string, true> Name servers that have not answered.
 local Cluster = {}
 Cluster.__index = Cluster
 
@@ -58,7 +59,18 @@ function cluster.open(args)
   local opened = client.open(args)
   -- Every broker has this group. A pull under a real one could swallow the news of a reset.
   local self = { client = opened, namespace = opened.settings.namespace, reader = "TOOLS_CONSUMER" }
+  self.silent = {}
   return setmetatable(self, Cluster)
+end
+
+---@param reply mqrt.Reply
+---@return string? setting What has refused the request, unless it was ACL.
+local function refusing_setting(reply)
+  for pattern, setting in pairs(SETTINGS_THAT_REFUSE) do
+    if reply.remark:find(pattern) then
+      return setting
+    end
+  end
 end
 
 ---@param reply mqrt.Reply
@@ -127,8 +139,11 @@ function Cluster:check(broker, question, reply, err)
   end
   local remark = reply.remark:match("^[^\n]*"):gsub("^[%w.]*Exception: ", ""):gsub(", org%.apache%..*", "")
   local account, advice = self.client.settings.access_key, ""
-  if cluster.is_refusal(reply) then
-    advice = account and ("; the account %s needs its right secret, and %s"):format(account, question.right)
+  if refusing_setting(reply) then
+    advice = "; " .. refusing_setting(reply)
+  elseif cluster.is_refusal(reply) then
+    advice = account
+        and ("; check the secret key of account %s, and that it has %s"):format(account, question.right)
       or "; if it uses ACL, set MQRT_ACCESS_KEY and MQRT_SECRET_KEY"
   end
   return command.fail(
@@ -162,22 +177,36 @@ function Cluster:ask_json(broker, question)
   return body, reply
 end
 
----@param data table As name servers describe a broker.
----@return mqrt.Broker
-local function read_broker(data)
-  local addresses = data.brokerAddrs or {}
-  local master = addresses[0] or addresses["0"]
-  local address = master or select(2, next(addresses))
-  return { name = data.brokerName, address = address, has_master = master ~= nil }
+---Asks all name servers, because one that has just started knows only some of the brokers.
+---@param question mqrt.Inquiry
+---@return table[] bodies Of the successes.
+function Cluster:ask_name_servers(question)
+  local addresses, bodies, failures = {}, {}, {}
+  for _, address in ipairs(self.client.settings.namesrv) do
+    addresses[#addresses + 1] = not self.silent[address] and address or nil
+  end
+  parallel.each(addresses, function(address)
+    local server = { name = "the name server", address = address }
+    local failure, body = command.try(self.ask_json, self, server, question)
+    bodies[#bodies + 1], failures[#failures + 1] = body, failure
+    self.silent[address] = failure and true
+  end)
+  if #failures == #addresses then
+    local were_others_skipped = #addresses < #self.client.settings.namesrv
+    self.silent = {}
+    return were_others_skipped and self:ask_name_servers(question) or command.fail("%s", failures[1])
+  end
+  return bodies
 end
 
 ---@return mqrt.Broker[] brokers By name.
 function Cluster:brokers()
-  local brokers = {}
-  for _, data in
-    pairs(assert(self:ask_json(nil, { request = "cluster", to = "list the brokers" })).brokerAddrTable or {})
-  do
-    brokers[#brokers + 1] = read_broker(data)
+  local lists, brokers = {}, {}
+  for index, body in ipairs(self:ask_name_servers { request = "cluster", to = "list the brokers" }) do
+    lists[index] = body.brokerAddrTable or {}
+  end
+  for _, broker in pairs(routes.read_brokers(lists)) do
+    brokers[#brokers + 1] = broker
   end
   table.sort(brokers, function(a, b)
     return names.less(a.name, b.name)
@@ -186,29 +215,22 @@ function Cluster:brokers()
 end
 
 ---@param topic string
----@return mqrt.RoutedQueue[]? queues Sorted. Nil if there is no such topic.
-function Cluster:find_queues(topic)
-  local route = self:ask_json(nil, {
+---@return mqrt.Route? route Nil if there is no such topic.
+function Cluster:find_route(topic)
+  local answers = self:ask_name_servers {
     request = "route",
     to = "look up the topic " .. self:unwrap(topic),
     fields = { topic = topic },
     accept = { [REPLIES.no_topic] = true },
-  })
-  if not route then
-    return nil
-  end
-  local brokers, queues = {}, {}
-  for _, data in ipairs(route.brokerDatas or {}) do
-    brokers[data.brokerName] = read_broker(data)
-  end
-  for _, data in ipairs(route.queueDatas or {}) do
-    local at = brokers[data.brokerName] or read_broker(data)
-    for id = 0, data.readQueueNums - 1 do
-      queues[#queues + 1] = { topic = topic, broker = at.name, id = id, at = at }
-    end
-  end
-  table.sort(queues, names.queue_less)
-  return queues
+  }
+  return answers[1] and routes.read(topic, self:unwrap(topic), answers)
+end
+
+---@param topic string
+---@return mqrt.RoutedQueue[]? queues Those that can be read, sorted. Nil if there is no such topic.
+function Cluster:find_queues(topic)
+  local route = self:find_route(topic)
+  return route and route.queues
 end
 
 ---Fails for want of a topic or a group, naming the nearest that there is.
@@ -227,14 +249,16 @@ function Cluster:fail_unknown(what, name)
     what,
     suggest.show(self:unwrap(name)),
     self.namespace and " in the namespace " .. self.namespace or "",
-    nearest and ("; did you mean %s?"):format(suggest.show(nearest)) or ""
+    nearest and ("; did you mean %s?"):format(suggest.show(nearest)) or ", or all its brokers are down"
   )
 end
 
 ---@param topic string
----@return mqrt.RoutedQueue[] queues Sorted.
-function Cluster:queues(topic)
-  return self:find_queues(topic) or self:fail_unknown("topic", topic)
+---@return mqrt.Route route With at least one queue that can be read.
+function Cluster:route(topic)
+  local route = self:find_route(topic) or self:fail_unknown("topic", topic)
+  return route.queues[1] and route
+    or command.fail("%s", route.gaps[1] and route.gaps[1].text or "the route has no queue")
 end
 
 return cluster

@@ -2,6 +2,7 @@
 
 local arguments = require "mqrt.arguments"
 local client = require "mqrt.client"
+local interrupt = require "mqrt.admin.interrupt"
 local json = require "mqrt.native.json"
 local names = require "mqrt.names"
 local progress = require "mqrt.admin.progress"
@@ -38,6 +39,22 @@ function command.warn(line)
   io.stderr:write("mqrt: " .. text.safe(line) .. "\n")
 end
 
+---@param gaps mqrt.Gap[]
+function command.warn_of(gaps)
+  for _, gap in ipairs(gaps) do
+    command.warn(gap.text)
+  end
+end
+
+---Runs the part of a command that changes nothing, which a signal ends. Signals stay caught after it.
+---@param fn function
+function command.prepare(fn)
+  interrupt.catch()
+  if not interrupt.run(0, fn) or interrupt.signal() then
+    command.fail("stopped by %s before anything was changed", interrupt.signal())
+  end
+end
+
 ---Reads --from or --to. All relative times of a command count from one moment.
 ---@param args table
 ---@param name string
@@ -68,7 +85,7 @@ end
 ---@param render fun(report: T): string
 function command.report(args, report, render)
   progress.clear()
-  print(args.json and json.encode(report) or render(report))
+  print(args.json and json.printable(report) or render(report))
 end
 
 ---@class mqrt.AdminCommand: mqrt.Command
@@ -107,7 +124,7 @@ function command.define(definition)
     if failure then
       command.warn(failure)
       if args.json then
-        print(json.encode { error = failure })
+        print(json.printable { error = failure })
       end
     end
     return failure and 1 or exit_code

@@ -24,6 +24,9 @@ local function brokers(picture, add)
       details = { broker.error },
     }
   end
+  for _, gap in ipairs(picture.obstacles) do
+    add { kind = gap.kind, text = gap.text:gsub("^the ", "The ") .. "." }
+  end
   for _, topic in ipairs(picture.missing_topics) do
     add {
       kind = "missing_topic",
@@ -38,7 +41,10 @@ local function dead_letters(picture, add)
     add {
       kind = "dead_letters",
       level = "note",
-      text = ("The group has %s."):format(text.count(picture.dead_letters, "dead letter")),
+      text = ("The group has %s%s."):format(
+        picture.dead_letters_at_most and "at most " or "",
+        text.count(picture.dead_letters, "dead letter")
+      ),
       details = {
         ("To read them: mqrt tail %%DLQ%%%s --to last"):format(picture.group),
         ("To try them again: mqrt redrive %s"):format(picture.group),

@@ -3,6 +3,7 @@
 local clusters = require "mqrt.admin.cluster"
 local command = require "mqrt.admin.command"
 local json = require "mqrt.native.json"
+local names = require "mqrt.names"
 local parallel = require "mqrt.admin.parallel"
 
 local groups = {}
@@ -134,6 +135,73 @@ function Group:commit(queue, offset)
     right = self:right "Sub" .. " and the topic " .. queue.topic,
     fields = { consumerGroup = self.name, topic = queue.topic, queueId = queue.id, commitOffset = offset },
   })
+end
+
+---@param broker mqrt.Broker One that has answered before.
+---@return table settings
+function Group:settings(broker)
+  local body = assert(self.cluster:ask_json(broker, {
+    request = broker.is_5 and "group" or "all_groups",
+    to = "read the settings of " .. self.label,
+    right = self:right "Get",
+    fields = { group = self.name },
+  }))
+  return broker.is_5 and body or (body.subscriptionGroupTable or {})[self.name] or {}
+end
+
+---@param broker mqrt.Broker
+---@param topic string
+---@return boolean
+function Group:is_banned(broker, topic)
+  -- Without the field `readable`, this request changes nothing.
+  local body = self.cluster:ask_json(broker, {
+    request = "group_ban",
+    to = "read the bans of " .. self.label,
+    right = self:right "Update",
+    fields = { group = self.name, topic = topic },
+  })
+  return assert(body).readable == false
+end
+
+---The group's settings that keep it from reading these queues, as far as the account may see them.
+---@param queues mqrt.RoutedQueue[] Sorted.
+---@param broadcasts? boolean
+---@return mqrt.Gap[]
+function Group:obstacles(queues, broadcasts)
+  local gaps, checks, seen = {}, {}, {}
+  local function add(broker, topic, why)
+    local sentence = ("the group %s cannot read from %s: %s"):format(self.label, broker.name, why)
+    gaps[#gaps + 1] = { kind = "unreadable", broker = broker.name, topic = topic, text = sentence }
+  end
+  local function check_settings(queue)
+    local settings = self:settings(queue.at)
+    if settings.consumeEnable == false then
+      add(queue.at, nil, "it has consumeEnable=false; allow it with mqadmin updateSubGroup -s true")
+    elseif broadcasts and settings.consumeBroadcastEnable == false then
+      add(queue.at, nil, "it has consumeBroadcastEnable=false; allow it with mqadmin updateSubGroup -d true")
+    end
+  end
+  local function check_ban(queue)
+    local topic = self.cluster:unwrap(queue.topic)
+    if queue.at.is_5 and self:is_banned(queue.at, queue.topic) then
+      add(queue.at, topic, "an operator has forbidden it to read the topic " .. topic)
+    end
+  end
+  for _, queue in ipairs(queues) do
+    for key, check in pairs {
+      [queue.broker] = check_settings,
+      [queue.topic .. "/" .. queue.broker] = check_ban,
+    } do
+      checks[#checks + 1], seen[key] = not seen[key] and { check, queue } or nil, true
+    end
+  end
+  parallel.each(checks, function(check)
+    command.try(table.unpack(check))
+  end)
+  table.sort(gaps, function(a, b)
+    return names.less(a.text, b.text)
+  end)
+  return gaps
 end
 
 ---Fails unless a member has ever joined, which makes the retry topic, or an offset is stored.

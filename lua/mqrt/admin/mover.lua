@@ -7,10 +7,10 @@
 
 local clusters = require "mqrt.admin.cluster"
 local command = require "mqrt.admin.command"
+local interrupt = require "mqrt.admin.interrupt"
 local json = require "mqrt.native.json"
 local names = require "mqrt.names"
 local parallel = require "mqrt.admin.parallel"
-local text = require "mqrt.admin.text"
 
 local mover = {}
 
@@ -201,22 +201,30 @@ function Mover:move(site)
   return false
 end
 
+---Moves every broker that it can. A first signal lets it finish, and a second one ends it.
 ---@return boolean told_at_once Whether every member knows already.
 function Mover:run()
-  local told_at_once, moved, first_failure = true, {}, nil
-  parallel.each(self.sites, function(site)
-    local failure, told = command.try(self.move, self, site)
-    moved[#moved + 1] = not failure and site.name or nil
-    told_at_once, first_failure = told_at_once and told, first_failure or failure
+  local told_at_once, is_moved, first_failure = true, {}, nil
+  local has_finished = interrupt.run(1, function()
+    parallel.each(self.sites, function(site)
+      local failure, told = command.try(self.move, self, site)
+      is_moved[site] = not failure
+      told_at_once, first_failure = told_at_once and told, first_failure or failure
+    end)
   end)
-  if first_failure then
-    command.fail(
-      "%s%s",
-      first_failure,
-      moved[1] and ("; the queues of %s were reset"):format(text.list(moved)) or ""
-    )
+  if has_finished and not first_failure then
+    return told_at_once
   end
-  return told_at_once
+  local moved, unsure = {}, {}
+  for _, site in ipairs(self.sites) do
+    table.insert(is_moved[site] and moved or unsure, site.name)
+  end
+  return command.fail(
+    "%s; %sany queue of %s may or may not have been reset, so run the command again",
+    first_failure or "stopped by a second signal",
+    moved[1] and ("the queues of %s were reset; "):format(table.concat(moved, ", ")) or "",
+    table.concat(unsure, ", ")
+  )
 end
 
 return mover

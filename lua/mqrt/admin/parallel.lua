@@ -1,6 +1,7 @@
 -- Many requests at once from straight-line code: each item gets a coroutine, which yields where it
 -- would wait. Calls may nest.
 
+local interrupt = require "mqrt.admin.interrupt"
 local tasks = require "mqrt.tasks"
 
 local parallel = {}
@@ -15,6 +16,7 @@ local function wait()
   if coroutine.isyieldable() then
     return coroutine.yield()
   end
+  interrupt.check()
   local deadline = alarm
   alarm = nil
   assert(tasks.current()).park(deadline)

@@ -52,9 +52,12 @@ local IN_PASSING = { fenced = true, ["handing over"] = true }
 ---@field members mqrt.SeenMember[]
 ---@field queues mqrt.SeenQueue[]
 ---@field missing_topics string[]
+---@field brokers string[] Those whose offsets are known and current.
+---@field obstacles mqrt.Gap[] Settings that keep stored messages from being read.
 ---@field unreadable { broker: string, error: string }[]
 ---@field lag integer
 ---@field dead_letters? integer
+---@field dead_letters_at_most? boolean Some of them may have been given back.
 ---@field findings mqrt.Finding[]
 
 ---@param group string
@@ -66,6 +69,8 @@ function picture.new(group)
     members = array {},
     queues = array {},
     missing_topics = array {},
+    brokers = array {},
+    obstacles = array {},
     unreadable = array {},
     lag = 0,
     findings = array {},
@@ -225,6 +230,15 @@ function picture.settle(self, claims, stuck_after_ms)
     local chief = settle_owners(queue)
     if chief then
       adopt(queue, chief)
+    end
+    for _, gap in ipairs(self.obstacles) do
+      if
+        gap.kind == "unreadable"
+        and gap.broker == queue.broker
+        and (gap.topic or queue.topic) == queue.topic
+      then
+        queue.state = "unreadable"
+      end
     end
     for _, id in ipairs(queue.owners) do
       by_id[id].queues = by_id[id].queues + 1

@@ -3,6 +3,8 @@
 
 local clusters = require "mqrt.admin.cluster"
 local command = require "mqrt.admin.command"
+local groups = require "mqrt.admin.group"
+local mover = require "mqrt.admin.mover"
 local parallel = require "mqrt.admin.parallel"
 local wire = require "mqrt.native.wire"
 
@@ -14,6 +16,9 @@ local NO_MESSAGES =
 local MAY_HOLD, HAS_FILTER = 2, 4
 local BATCH = 32
 local HOLD_MS, HELD_TIMEOUT = 15000, 30
+
+-- Seconds until a member pulls a queue again: one that was told of a reset, and one whose pull is held.
+local MEMBER_PULL_SOON, MEMBER_PULL_LATEST = 1, 21
 
 -- A filter that no message passes, for a reply that has the bounds and no body.
 local NO_TAG = "mqrt-no-such-tag"
@@ -28,6 +33,35 @@ local NO_TAG = "mqrt-no-such-tag"
 ---@field next integer Where to pull next.
 ---@field min integer
 ---@field max integer The next offset to be written.
+
+---5.x tells a reset to the group's next pull of the queue, and to no other. If that pull was ours, the
+---running members still have to hear of it.
+---@param cluster mqrt.Cluster
+---@param queue mqrt.RoutedQueue
+---@param offset integer
+local function pass_reset_on(cluster, queue, offset)
+  local group = groups.new(cluster, cluster.reader)
+  local move = { topic = queue.topic, broker = queue.broker, id = queue.id, to = offset }
+  move.at = { name = queue.broker, address = queue.at.address, is_5 = true }
+  local failure, told_at_once = command.try(function()
+    return mover.new(group, { move }):run()
+  end)
+  if failure then
+    command.fail(
+      "a reset of %s was told to this command in place of its members; repeat it with "
+        .. "mqrt reset %s %s --queue %s/%d --offset %d (%s)",
+      group.label,
+      group.label,
+      cluster:unwrap(queue.topic),
+      queue.broker,
+      queue.id,
+      offset,
+      failure
+    )
+  end
+  -- Our next pull must come after theirs.
+  parallel.sleep(told_at_once and MEMBER_PULL_SOON or MEMBER_PULL_LATEST)
+end
 
 ---Starts a pull.
 ---@param cluster mqrt.Cluster
@@ -55,7 +89,8 @@ function queues.start_pull(cluster, queue, offset, options)
 
   return function()
     local reply, err = parallel.await(call)
-    if reply and clusters.is_refusal(reply) and reader ~= (cluster.spare_reader or reader) then
+    local is_refused = reply and (clusters.is_refusal(reply) or reply.code == REPLIES.no_group)
+    if is_refused and reader ~= (cluster.spare_reader or reader) then
       cluster.reader = cluster.spare_reader
       return queues.pull(cluster, queue, offset, options)
     end
@@ -66,6 +101,14 @@ function queues.start_pull(cluster, queue, offset, options)
       tonumber(fields.nextBeginOffset), tonumber(fields.minOffset), tonumber(fields.maxOffset)
     if not (records and next and min and max) then
       command.fail("cannot %s at %d: %s", question.to, offset, damage or "the reply makes no sense")
+    end
+    if reply.remark == "OFFSET_RESET" then
+      pass_reset_on(cluster, queue, next)
+      return queues.pull(cluster, queue, offset, options)
+    end
+    -- A pull from the middle of a packed batch gets the whole batch.
+    while records[1] and records[1].offset < offset do
+      table.remove(records, 1)
     end
     return { records = records, next = next, min = min, max = max }
   end

@@ -181,6 +181,10 @@ local HELD_UP = {
     "cut off: %s has lost its connection to the broker",
     "It keeps trying; its log has the reason.",
   },
+  forbidden = {
+    "not read by %s, because the broker forbids it",
+    "Its log names the setting. It goes on once reading is allowed.",
+  },
   starting = {
     "not started yet by %s",
     "It cannot read the offset, or its `from` policy fails; its log has the reason.",

@@ -32,7 +32,7 @@ function show.message(namespace, queue, record)
   local body, err = wire.decompress(record.body, record.sys_flag)
   local properties = record.properties
   return {
-    topic = names.unwrap(namespace, properties.RETRY_TOPIC or queue.topic),
+    topic = names.unwrap(namespace, properties.MQRT_TOPIC or properties.RETRY_TOPIC or queue.topic),
     queue = { topic = names.unwrap(namespace, queue.topic), broker = queue.broker, id = queue.id },
     offset = record.offset,
     id = record.id,
@@ -42,7 +42,7 @@ function show.message(namespace, queue, record)
     properties = properties,
     retries = record.retries,
     born_ms = record.born_ms,
-    born_host = record.born_host,
+    born_host = properties.MQRT_BORN_HOST or record.born_host,
     stored_ms = record.stored_ms,
     body = body,
     body_hex = body and not utf8.len(body) and body:gsub(".", hex) or nil,

@@ -2,7 +2,9 @@
 -- does not answer is a finding, and not the end of the survey.
 
 local command = require "mqrt.admin.command"
+local coverage = require "mqrt.admin.coverage"
 local foreign = require "mqrt.admin.foreign"
+local letters = require "mqrt.admin.letters"
 local names = require "mqrt.names"
 local parallel = require "mqrt.admin.parallel"
 local picture = require "mqrt.admin.picture"
@@ -24,8 +26,22 @@ local SECOND_LOOK_DELAY = 1
 ---@field topics table<string, true>
 ---@field queues table<string, mqrt.SeenQueue> By the wire's name.
 ---@field claims table[]
+---@field registered table<string, true> The brokers that the name servers list.
+---@field missed table<string, true> Brokers that members have used, and that are not registered.
+---@field routed mqrt.RoutedQueue[] The readable queues on brokers that have answered.
 local Survey = {}
 Survey.__index = Survey
+
+---@param set table<string, any>
+---@return string[]
+local function sorted_keys(set)
+  local keys = {}
+  for key in pairs(set) do
+    keys[#keys + 1] = key
+  end
+  table.sort(keys, names.less)
+  return keys
+end
 
 ---@param topic string As the wire has it.
 ---@param broker string
@@ -71,6 +87,7 @@ end
 function Survey:ask_brokers()
   local failures, brokers = {}, self.cluster:brokers()
   parallel.each(brokers, function(broker)
+    self.registered[broker.name] = true
     failures[broker.name] = command.try(parallel.all, function()
       self:read_connections(broker)
     end, function()
@@ -103,7 +120,11 @@ function Survey:ask_member(member)
   member.address, member.error, member.is_mqrt = connection.clientAddr, failure, info and info.status ~= nil
   member.client = member.is_mqrt and info.properties.PROP_CLIENT_VERSION or foreign.client(connection, info)
   if info then
-    local claims = picture.describe(member, info.status or foreign.status(info), self.cluster.namespace)
+    local status = info.status or foreign.status(info)
+    for name in pairs(coverage.missed_by(status, self.registered)) do
+      self.missed[name] = true
+    end
+    local claims = picture.describe(member, status, self.cluster.namespace)
     table.move(claims, 1, #claims, #self.claims + 1, self.claims)
     -- Java's older pull consumer keeps no table of its queues.
     member.tells_queues = member.is_mqrt
@@ -115,14 +136,25 @@ function Survey:ask_member(member)
   end
 end
 
+---@param gaps mqrt.Gap[]
+function Survey:add_obstacles(gaps)
+  for _, gap in ipairs(gaps) do
+    self.picture.obstacles[#self.picture.obstacles + 1] = gap.kind ~= "broker_down" and gap or nil
+  end
+end
+
 ---Adds the queues in which the group has no offset, and those of brokers that have not answered.
 ---@param topic string
 function Survey:complete(topic)
-  local routed, unread = self.cluster:find_queues(topic), {}
-  if not routed and not names.is_retry(topic) then
+  local route, unread = self.cluster:find_route(topic), {}
+  if route then
+    self:add_obstacles(route.gaps)
+  elseif not names.is_retry(topic) then
     table.insert(self.picture.missing_topics, self.cluster:unwrap(topic))
   end
-  for _, found in ipairs(routed or {}) do
+  for _, found in ipairs(route and route.queues or {}) do
+    found.at = self.brokers[found.broker]
+    self.routed[#self.routed + 1] = found.at and found
     local queue = self:queue(topic, found.broker, found.id)
     unread[#unread + 1] = found.id == 0 and not queue.max and self.brokers[found.broker] or nil
   end
@@ -132,13 +164,14 @@ function Survey:complete(topic)
 end
 
 function Survey:count_dead_letters()
-  local count = 0
-  parallel.each(self.cluster:find_queues(self.group.dead_topic) or {}, function(queue)
-    local min, max = queues.bounds(self.cluster, queue)
-    local mark = self.group:offset(queue) or min
-    count = count + max - (mark <= max and math.max(mark, min) or min)
+  local route, total, is_exact =
+    self.cluster:find_route(self.group.dead_topic) or { queues = {}, gaps = {} }, 0, true
+  self:add_obstacles(route.gaps)
+  parallel.each(route.queues, function(queue)
+    local count, is_count_exact = letters.count(self.group, queue)
+    total, is_exact = total + count, is_exact and is_count_exact
   end)
-  self.picture.dead_letters = count
+  self.picture.dead_letters, self.picture.dead_letters_at_most = total, not is_exact or nil
 end
 
 ---Reads the first unfinished message, unless its owner has described it.
@@ -187,18 +220,19 @@ end
 ---Brokers that have none of the group's queues are none of its business.
 ---@param failures table<string, string>
 function Survey:review_brokers(failures)
-  local used, brokers = {}, {}
+  local used = self.missed
   for _, queue in ipairs(self.picture.queues) do
-    brokers[#brokers + 1] = not used[queue.broker] and queue.broker or nil
-    used[queue.broker] = true
+    used[queue.broker] = used[queue.broker] or self.registered[queue.broker]
   end
-  for _, name in ipairs(brokers) do
+  for _, name in ipairs(sorted_keys(used)) do
     local broker = self.brokers[name]
     local failure = failures[name]
       or not broker and name .. " has left the name server"
       or not broker.has_master and name .. " has no master"
     if failure then
       table.insert(self.picture.unreadable, { broker = name, error = failure })
+    else
+      table.insert(self.picture.brokers, name)
     end
     for _, member in ipairs(broker and self.picture.members or {}) do
       local connection = self.listed[member.id][name]
@@ -209,17 +243,6 @@ function Survey:review_brokers(failures)
       end
     end
   end
-end
-
----@param set table<string, any>
----@return string[]
-local function sorted_keys(set)
-  local keys = {}
-  for key in pairs(set) do
-    keys[#keys + 1] = key
-  end
-  table.sort(keys, names.less)
-  return keys
 end
 
 ---Calls a method for every item, all at once.
@@ -245,6 +268,7 @@ function survey.take(group, stuck_after_ms)
   local self = setmetatable({
     group = group, cluster = group.cluster, stuck_after_ms = stuck_after_ms, picture = seen,
     brokers = {}, listed = {}, topics = {}, queues = {}, claims = {},
+    registered = {}, missed = {}, routed = {},
   }, Survey)
   local failures = self:ask_brokers()
   if not next(self.topics) and not next(self.listed) then
@@ -256,6 +280,7 @@ function survey.take(group, stuck_after_ms)
 
   self:each(self.ask_member, seen.members)
   self:each(self.complete, sorted_keys(self.topics))
+  self:add_obstacles(group:obstacles(self.routed, seen.broadcasting))
   picture.settle(seen, self.claims, stuck_after_ms)
   self:review_brokers(failures)
 

@@ -137,7 +137,7 @@ local function json_of(path, ok, results, err)
       end
     end
   end
-  return json.encode { file = path, ok = ok, error = err, results = json.array(results) } .. "\n"
+  return json.printable { file = path, ok = ok, error = err, results = json.array(results) } .. "\n"
 end
 
 ---@param args table

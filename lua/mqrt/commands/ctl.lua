@@ -2,6 +2,7 @@
 
 local arguments = require "mqrt.arguments"
 local expect = require "mqrt.expect"
+local interrupt = require "mqrt.admin.interrupt"
 local json = require "mqrt.native.json"
 local msgpack = require "mqrt.native.msgpack"
 local suggest = require "mqrt.suggest"
@@ -10,6 +11,8 @@ local tasks = require "mqrt.tasks"
 
 local RESPONSE_MAX_BYTES = 64 << 20
 local DEFAULT_TIMEOUT = 120
+local SIGNAL_CHECK_SECONDS = 0.1
+local ETIMEDOUT = 110
 
 local ctl = {
   summary = "Talks to a process that was started with --ctl SOCKET.",
@@ -33,6 +36,23 @@ local DONE = {
   stop = "stopping",
 }
 
+---`system.read`, which a signal also ends.
+---@param socket file*
+---@param timeout number
+---@return string? bytes
+---@return string? err
+local function read(socket, timeout)
+  local clock = assert(tasks.current()).clock
+  local deadline = clock() + timeout
+  while not interrupt.signal() do
+    local bytes, err, code = system.read(socket, math.min(timeout, SIGNAL_CHECK_SECONDS))
+    if code ~= ETIMEDOUT or clock() >= deadline then
+      return bytes, err
+    end
+  end
+  return nil, "stopped by " .. interrupt.signal()
+end
+
 ---@param path string
 ---@param method string
 ---@param params table
@@ -40,6 +60,7 @@ local DONE = {
 ---@return any result
 ---@return string? err
 local function call(path, method, params, timeout)
+  interrupt.catch()
   local socket <close>, dial_err = system.dial(path)
   if not socket then
     return nil, ("no process answers at %s: %s"):format(path, dial_err)
@@ -48,9 +69,11 @@ local function call(path, method, params, timeout)
   socket:flush()
   local unpacker = msgpack.unpacker(RESPONSE_MAX_BYTES)
   while true do
-    local bytes, err = system.read(socket, timeout)
+    local bytes, err = read(socket, timeout)
     if not bytes or bytes == "" then
-      return nil, ("no answer from %s: %s"):format(path, err or "it closed the connection")
+      local doubt = method ~= "status" and ("; the %s was asked for, and may still happen"):format(method)
+        or ""
+      return nil, ("no answer from %s: %s%s"):format(path, err or "it closed the connection", doubt)
     end
     local ok, responses = pcall(unpacker.feed, unpacker, bytes)
     local response = ok and responses[1]
@@ -104,7 +127,7 @@ function ctl.run(args)
     io.stderr:write("mqrt: ", escape(err), "\n")
   end
   if args.json then
-    print(json.encode(err and { error = err } or type(result) == "table" and result or { ok = true }))
+    print(json.printable(err and { error = err } or type(result) == "table" and result or { ok = true }))
   elseif not err then
     print(describe(method, result, path, escape))
   end

@@ -3,6 +3,7 @@
 local arguments = require "mqrt.arguments"
 local clusters = require "mqrt.admin.cluster"
 local command = require "mqrt.admin.command"
+local coverage = require "mqrt.admin.coverage"
 local expect = require "mqrt.expect"
 local findings = require "mqrt.admin.findings"
 local groups = require "mqrt.admin.group"
@@ -15,12 +16,13 @@ local text = require "mqrt.admin.text"
 ---@return string
 local function render(picture)
   local parts = {
-    ("Group %s%s: %s, %s, lag %s"):format(
+    ("Group %s%s: %s, %s, lag %s\n%s"):format(
       picture.group,
       picture.broadcasting and " (broadcasting)" or "",
       text.count(#picture.members, "member"),
       text.count(#picture.queues, "queue"),
-      text.number(picture.lag)
+      text.number(picture.lag),
+      coverage.describe(picture.brokers)
     ),
   }
   parts[#parts + 1] = picture.members[1] and report.members(picture)

@@ -1,34 +1,24 @@
 -- `mqrt redrive`: gives a group its dead letters back, through its retry topic.
---
--- The brokers remember what was given back, in two ways. Each copy names its letter, and is on the
--- same broker and younger, so it outlives it. And the group's offset in the dead-letter queue is kept
--- at the first letter with no copy, which spares later runs most of the search for them.
 
 local clusters = require "mqrt.admin.cluster"
 local command = require "mqrt.admin.command"
+local coverage = require "mqrt.admin.coverage"
 local groups = require "mqrt.admin.group"
+local interrupt = require "mqrt.admin.interrupt"
 local json = require "mqrt.native.json"
+local letters = require "mqrt.admin.letters"
 local parallel = require "mqrt.admin.parallel"
 local progress = require "mqrt.admin.progress"
 local queues = require "mqrt.admin.queue"
 local text = require "mqrt.admin.text"
 local wire = require "mqrt.native.wire"
 
-local LETTER_PROPERTY = "MQRT_DEAD_LETTER"
 local COMPRESSION_FLAGS = 0x701
 local NO_MAXIMUM = 0x7FFFFFFF
 local LANDING_LOOKS, LANDING_PAUSE = 500, 0.02
 
 -- Stored, though less durably than the broker is set to.
 local STORED = { [10] = true, [11] = true, [12] = true }
-
--- What would delay the copy, send it elsewhere, or carry the old count.
--- stylua: ignore
-local SPENT_PROPERTIES = {
-  "DELAY", "REAL_TOPIC", "REAL_QID", "RECONSUME_TIME", "MAX_RECONSUME_TIMES", "TRAN_MSG", "POP_CK",
-  "TIMER_DELAY_MS", "TIMER_DELAY_SEC", "TIMER_DELIVER_MS", "TIMER_OUT_MS", "TIMER_ENQUEUE_MS",
-  "TIMER_DEQUEUE_MS", "TIMER_ROLL_TIMES",
-}
 
 local BOUNCE_ADVICE = "Stop the members, redrive, and start them again"
 
@@ -44,7 +34,10 @@ local BOUNCE_ADVICE = "Stop the members, redrive, and start them again"
 ---@field group mqrt.Group
 ---@field cluster mqrt.Cluster
 ---@field args table
----@field retry_queues mqrt.RoutedQueue[]
+---@field brokers string[] Those that the group uses, with or without letters.
+---@field dead mqrt.DeadQueue[]
+---@field gaps mqrt.Gap[] What keeps letters from being read.
+---@field retry_gaps mqrt.Gap[] What would keep their copies from being read.
 ---@field total integer
 ---@field done integer
 local Redrive = {}
@@ -77,9 +70,8 @@ end
 ---@param queue mqrt.DeadQueue
 function Redrive:plan(queue)
   local cluster, args = self.cluster, self.args
-  local min, max = queues.bounds(cluster, queue)
-  local mark = self.group:offset(queue) or min
-  queue.mark = mark <= max and math.max(mark, min) or min
+  local min, mark, max = letters.bounds(self.group, queue)
+  queue.mark = mark
   queue.from = queues.locate(cluster, queue, args.from or "first", min, max)
   queue.to = queues.locate(cluster, queue, args.to or "last", queue.from, max)
   queue.sent, queue.earlier = 0, args.again and 0 or math.max(math.min(queue.mark, queue.to) - queue.from, 0)
@@ -87,27 +79,32 @@ function Redrive:plan(queue)
   self.total = self.total + queue.to - queue.from
   if queue.from < queue.to then
     self:check_members(queue.at)
-  end
-end
-
----@param letter mqrt.wire.Record The oldest that matters.
----@param broker string
----@return table<string, true> letters Those that have a copy, by offset id.
-function Redrive:find_copies(letter, broker)
-  local cluster, letters = self.cluster, {}
-  for _, queue in ipairs(self.retry_queues) do
-    if queue.broker == broker then
-      local min, max = queues.bounds(cluster, queue)
-      min = queues.locate(cluster, queue, { time = letter.stored_ms / 1000 }, min, max)
-      for records, offset in queues.batches(cluster, queue, min, max) do
-        for _, record in ipairs(records) do
-          letters[record.properties[LETTER_PROPERTY] or ""] = true
-        end
-        progress.show("retries searched for earlier copies", offset - min, max - min)
+    for _, gap in ipairs(self.retry_gaps) do
+      if gap.broker == queue.broker and gap.kind ~= "unread_queues" then
+        command.fail("cannot give back the letters of %s: %s", queue.broker, gap.text)
       end
     end
   end
-  return letters
+end
+
+---Finds the letters, and changes nothing.
+function Redrive:prepare()
+  local cluster, group = self.cluster, self.group
+  local route = cluster:find_route(group.dead_topic) or { queues = {}, gaps = {} }
+  self.dead, self.gaps =
+    route.queues, --[[@as table]]
+    route.gaps
+  if #self.dead == 0 and #self.gaps == 0 then
+    group:must_exist()
+  end
+  local retry = cluster:find_route(group.retry_topic) or { queues = {}, gaps = {} }
+  self.retry_gaps = retry.gaps
+  coverage.ask_members(self.gaps, group)
+  self.brokers = coverage.brokers(table.move(self.dead, 1, #self.dead, #retry.queues + 1, retry.queues))
+  parallel.each(self.dead, function(queue)
+    self:plan(queue)
+  end)
+  command.warn_of(group:obstacles(self.dead))
 end
 
 ---@param queue mqrt.DeadQueue
@@ -115,10 +112,14 @@ end
 ---@return table<string, string> receipt
 function Redrive:send(queue, letter)
   local group, properties = self.group, letter.properties
-  for _, name in ipairs(SPENT_PROPERTIES) do
-    properties[name] = nil
+  for name, value in pairs(properties) do
+    properties[name] = not wire.is_spent_property(name) and value or nil
   end
-  properties.UNIQ_KEY, properties[LETTER_PROPERTY] = letter.id, letter.offset_id
+  if letter.body == "" then
+    -- 5.x refuses an empty body, unless it is compressed.
+    letter.body, letter.sys_flag = wire.compress("zlib", "")
+  end
+  properties.UNIQ_KEY, properties[letters.PROPERTY] = letter.id, letter.offset_id
   return self.cluster:ask(queue.at, {
     request = "send",
     to = ("give back %s at %d"):format(self.cluster:label(queue), letter.offset),
@@ -166,12 +167,14 @@ end
 
 ---One at a time, so that the group gets them in the order in which they died.
 ---@param queue mqrt.DeadQueue
----@param letters mqrt.wire.Record[]
+---@param batch mqrt.wire.Record[]
 ---@param copied table<string, true>
-function Redrive:give_back(queue, letters, copied)
+function Redrive:give_back(queue, batch, copied)
   local mark, is_checked, has_bounced = queue.mark, not queue.at.is_5, false
-  for _, letter in ipairs(letters) do
-    if copied[letter.offset_id] then
+  for _, letter in ipairs(batch) do
+    if interrupt.signal() then
+      break
+    elseif copied[letter.offset_id] then
       queue.earlier = queue.earlier + 1
     else
       queue.receipt = not self.args.dry_run and self:send(queue, letter) or nil
@@ -197,9 +200,12 @@ end
 ---@param queue mqrt.DeadQueue
 function Redrive:drive(queue)
   local copied = self.args.again and {}
-  for letters in queues.batches(self.cluster, queue, queue.from, queue.to) do
-    copied = copied or letters[1] and self:find_copies(letters[1], queue.broker)
-    self:give_back(queue, letters, copied)
+  for batch in queues.batches(self.cluster, queue, queue.from, queue.to) do
+    copied = copied or batch[1] and letters.find_copied(self.group, queue.broker, batch[1])
+    self:give_back(queue, batch, copied)
+    if interrupt.signal() then
+      return
+    end
   end
 end
 
@@ -217,12 +223,13 @@ local function render(report)
   local earlier = report.earlier > 0
       and ("; %s had been given back before"):format(text.number(report.earlier))
     or ""
+  local covered = coverage.describe(report.brokers)
   if report.sent == 0 then
-    return ("There are no dead letters to give back to %s%s."):format(report.group, earlier)
+    return ("There are no dead letters to give back to %s%s.\n%s"):format(report.group, earlier, covered)
   end
   local form = report.dry_run and "Dry run, so nothing has changed: %s would go back to %s%s."
     or "Gave %s back to %s%s."
-  return form:format(text.count(report.sent, "dead letter"), report.group, earlier)
+  return form:format(text.count(report.sent, "dead letter"), report.group, earlier) .. "\n" .. covered
 end
 
 local function run(args)
@@ -230,24 +237,31 @@ local function run(args)
   local cluster = clusters.open(args)
   local group = groups.new(cluster, args.group)
   cluster.spare_reader = group.name
-  local dead = cluster:find_queues(group.dead_topic) or {} ---@type table[]
-  if #dead == 0 then
-    group:must_exist()
-  end
   local self = setmetatable({ cluster = cluster, group = group, args = args, total = 0, done = 0 }, Redrive)
-  self.retry_queues = cluster:find_queues(group.retry_topic) or {}
-  parallel.each(dead, function(queue)
-    self:plan(queue)
+  command.prepare(function()
+    self:prepare()
   end)
 
   -- One broker's failure must not cut the others off between a send and its reply.
-  local failure = nil
-  parallel.each(dead, function(queue)
-    local stopped, unfinished = command.try(self.drive, self, queue), command.try(self.finish, self, queue)
-    failure = failure or stopped or unfinished
+  local dead, failure = self.dead, nil
+  local has_finished = interrupt.run(1, function()
+    parallel.each(dead, function(queue)
+      local stopped, unfinished = command.try(self.drive, self, queue), command.try(self.finish, self, queue)
+      failure = failure or stopped or unfinished
+    end)
   end)
+  if interrupt.signal() and (self.done < self.total or not has_finished) then
+    local why = "stopped by %s with %s left, which the next run sends"
+    failure = failure or why:format(interrupt.signal(), text.count(self.total - self.done, "letter"))
+  elseif self.gaps[1] then
+    failure = failure
+      or ("some letters may be out of reach: %s. %s"):format(
+        coverage.explain(self.gaps),
+        coverage.describe(self.brokers):sub(1, -2)
+      )
+  end
   local report = { group = group.label, dry_run = args.dry_run or false, sent = 0, earlier = 0 }
-  report.queues = json.array {}
+  report.brokers, report.queues = self.brokers, json.array {}
   for index, queue in ipairs(dead) do
     report.sent, report.earlier = report.sent + queue.sent, report.earlier + queue.earlier
     report.queues[index] =

@@ -4,6 +4,7 @@
 local arguments = require "mqrt.arguments"
 local clusters = require "mqrt.admin.cluster"
 local command = require "mqrt.admin.command"
+local coverage = require "mqrt.admin.coverage"
 local expect = require "mqrt.expect"
 local groups = require "mqrt.admin.group"
 local json = require "mqrt.native.json"
@@ -14,12 +15,28 @@ local queues = require "mqrt.admin.queue"
 local suggest = require "mqrt.suggest"
 local text = require "mqrt.admin.text"
 
----@param cluster mqrt.Cluster
+---Fails if a part of the topic is out of reach, since half a reset is worse than none.
+---@param group mqrt.Group
+---@param route mqrt.Route
+local function require_whole(group, route)
+  coverage.ask_members(route.gaps, group, route.queues[1].topic)
+  for _, gap in ipairs(route.gaps) do
+    if gap.kind ~= "unread_queues" then
+      command.fail("%s. Nothing was reset; --queue resets single queues", coverage.explain(route.gaps))
+    end
+  end
+  command.warn_of(route.gaps)
+end
+
+---@param group mqrt.Group
 ---@param args table
 ---@return mqrt.Move[]
-local function choose_queues(cluster, args)
-  local all = cluster:queues(cluster:wrap(args.topic))
+local function choose_queues(group, args)
+  local cluster = group.cluster
+  local route = cluster:route(cluster:wrap(args.topic))
+  local all = route.queues
   if not args.queue then
+    require_whole(group, route)
     return all
   end
   local by_name, chosen = {}, {}
@@ -27,7 +44,8 @@ local function choose_queues(cluster, args)
     by_name[cluster:label(queue)], by_name[queue.broker .. "/" .. queue.id] = queue, queue
   end
   for _, name in ipairs(args.queue) do
-    chosen[by_name[name] or command.fail("%s has no queue %s", args.topic, suggest.show(name))] = true
+    local why = route.gaps[1] and "; " .. coverage.explain(route.gaps) or ""
+    chosen[by_name[name] or command.fail("%s has no queue %s%s", args.topic, suggest.show(name), why)] = true
   end
   local moves = {}
   for _, queue in ipairs(all) do
@@ -99,7 +117,11 @@ local function render(report)
       change < 0 and "back " .. text.number(-change) or change > 0 and "on " .. text.number(change) or "",
     }
   end
-  return text.table({ "QUEUE", "FROM>", "TO>", "LAG>", "MOVE" }, rows) .. "\n\n" .. summarise(report)
+  return text.table({ "QUEUE", "FROM>", "TO>", "LAG>", "MOVE" }, rows)
+    .. "\n\n"
+    .. coverage.describe(report.brokers)
+    .. "\n"
+    .. summarise(report)
 end
 
 local function run(args)
@@ -113,14 +135,19 @@ local function run(args)
 
   local cluster = clusters.open(args)
   local group = groups.new(cluster, args.group)
-  local moves = choose_queues(cluster, args)
   cluster.spare_reader = group.name
-  group:must_exist()
-  plan(group, moves, args)
-  local moving = mover.new(group, moves)
+  local moves, moving
+  command.prepare(function()
+    moves = choose_queues(group, args)
+    group:must_exist()
+    plan(group, moves, args)
+    moving = mover.new(group, moves)
+    command.warn_of(group:obstacles(moves))
+  end)
 
   local report = { group = group.label, topic = cluster:unwrap(args.topic), dry_run = args.dry_run or false }
   report.members, report.repeated, report.skipped, report.queues = #moving.members, 0, 0, json.array {}
+  report.brokers = coverage.brokers(moves)
   for index, move in ipairs(moves) do
     local change = move.to - math.max(move.min, math.min(move.from or 0, move.max))
     report.repeated, report.skipped =

@@ -69,7 +69,7 @@ function sandbox.run(args)
     end
   end
   print(
-    args.json and require("mqrt.native.json").encode { namesrv = address, brokers = brokers }
+    args.json and require("mqrt.native.json").printable { namesrv = address, brokers = brokers }
       or ("The sandbox is ready: --namesrv %s"):format(address)
   )
   task.flush()

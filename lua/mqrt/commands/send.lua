@@ -1,9 +1,10 @@
 -- `mqrt send`: the lines of stdin, as messages.
 
 local arguments = require "mqrt.arguments"
-local client = require "mqrt.client"
+local clusters = require "mqrt.admin.cluster"
 local command = require "mqrt.admin.command"
 local expect = require "mqrt.expect"
+local interrupt = require "mqrt.admin.interrupt"
 local json = require "mqrt.native.json"
 local progress = require "mqrt.admin.progress"
 local sender = require "mqrt.sender"
@@ -23,6 +24,18 @@ local function check_flags(args)
   end
 end
 
+---A broker takes messages that nobody is allowed to read.
+---@param cluster mqrt.Cluster
+---@param topic string
+local function warn_if_unreadable(cluster, topic)
+  local route = cluster:find_route(cluster:wrap(topic))
+  for _, gap in ipairs(route and route.gaps or {}) do
+    if gap.kind ~= "broker_down" then
+      command.warn(gap.text)
+    end
+  end
+end
+
 local function render(report)
   local failures = report.failed > 0 and ("; %s failed"):format(text.count(report.failed, "line")) or ""
   return ("sent %s to %s%s"):format(text.count(report.sent, "message"), report.topic, failures)
@@ -31,13 +44,16 @@ end
 local function run(args)
   check_flags(args)
   local report = { topic = args.topic, failures = json.array {} }
-  report.sent, report.failed = sender.send(client.open(args).task, {
+  local cluster = clusters.open(args)
+  interrupt.catch()
+  report.sent, report.failed = sender.send(cluster.client.task, {
     topic = args.topic,
     jsonl = args.jsonl,
     tag = args.tag,
     keys = args.key,
     sharding_key = args.sharding_key,
     delay = args.delay,
+    stopped_by = interrupt.signal,
     on_sent = function(sent)
       progress.show("sent", sent)
     end,
@@ -49,6 +65,11 @@ local function run(args)
     end,
   })
   command.report(args, report, render)
+  if report.sent > 0 then
+    interrupt.run(0, function()
+      command.try(warn_if_unreadable, cluster, args.topic)
+    end)
+  end
   return report.failed == 0 and 0 or 1
 end
 

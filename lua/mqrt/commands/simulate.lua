@@ -17,7 +17,7 @@ local function json_of(report)
       json.array(span.owners)
     end
   end
-  return json.encode(report) .. "\n"
+  return json.printable(report) .. "\n"
 end
 
 ---@return boolean

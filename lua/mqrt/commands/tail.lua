@@ -5,6 +5,7 @@
 local arguments = require "mqrt.arguments"
 local clusters = require "mqrt.admin.cluster"
 local command = require "mqrt.admin.command"
+local coverage = require "mqrt.admin.coverage"
 local expect = require "mqrt.expect"
 local json = require "mqrt.native.json"
 local names = require "mqrt.names"
@@ -13,6 +14,7 @@ local progress = require "mqrt.admin.progress"
 local queues = require "mqrt.admin.queue"
 local show = require "mqrt.admin.show"
 local system = require "mqrt.native.system"
+local tags = require "mqrt.tags"
 local wire = require "mqrt.native.wire"
 
 local STDOUT = 1
@@ -26,6 +28,7 @@ local ENOUGH = {}
 
 ---@class (private) mqrt.TailedQueue: mqrt.RoutedQueue
 ---@field offset integer The next to be printed, once what was stored has been.
+---@field seen_ms integer? When the latest message that is known to come before `offset` was stored.
 ---@field batches fun(): mqrt.wire.Record[]?
 ---@field records mqrt.wire.Record[]
 ---@field index integer Of the next in `records`.
@@ -55,7 +58,7 @@ function Tail:print(queue, record)
     self.failed = true
     command.warn(("%s at %d: %s"):format(self.cluster:label(queue), record.offset, message.error))
   end
-  print(args.json and json.encode(message) or args.bodies and show.body(message) or show.line(message))
+  print(args.json and json.printable(message) or args.bodies and show.body(message) or show.line(message))
   self.printed = self.printed + 1
   if self.printed == args.count then
     error(ENOUGH)
@@ -136,17 +139,43 @@ function Tail:print_more(queue, hold)
     elseif record.stored_ms >= self.from_ms then
       self:print(queue, record)
     end
+    queue.seen_ms = record.stored_ms
   end
+  local has_shrunk = pulled.next < queue.offset
   queue.offset = pulled.next
-  return pulled.next >= pulled.max
+  if has_shrunk then
+    self:check_offset(queue)
+  end
+  return queue.offset >= pulled.max
+end
+
+---After a fail-over to a shorter log, there are new messages at offsets that were passed. They are the
+---ones that were stored after the last message seen.
+---@param queue mqrt.TailedQueue
+function Tail:check_offset(queue)
+  if queue.seen_ms then
+    local min, max = queues.bounds(self.cluster, queue)
+    local first_new = queues.locate(self.cluster, queue, { time = (queue.seen_ms + 1) / 1000 }, min, max)
+    queue.offset = math.min(queue.offset, first_new)
+  else
+    local last = queue.offset > 0
+      and queues.pull(self.cluster, queue, queue.offset - 1, { count = 1 }).records[1]
+    queue.seen_ms = last and last.stored_ms or 0
+  end
 end
 
 ---Prints what arrives until --to, and outlasts a restart of the broker.
 ---@param queue mqrt.TailedQueue
 function Tail:follow(queue)
   local was_failing = false
+  local function step()
+    if was_failing or not queue.seen_ms then
+      self:check_offset(queue)
+    end
+    self:print_more(queue, true)
+  end
   while self.cluster.client.task.now() * 1000 < self.to_ms do
-    local failure = command.try(self.print_more, self, queue, true)
+    local failure = command.try(step)
     self:flush()
     if failure and not was_failing then
       command.warn(failure .. "; trying again")
@@ -224,26 +253,42 @@ end
 local function run(args)
   local from, to = command.range(args)
   arguments.read(args, "count", expect.integer(1, math.maxinteger))
-  arguments.read(args, "tag", expect.text)
+  if args.tag and args.literal_tag then
+    arguments.refuse "give --tag or --literal-tag, not both"
+  end
+  args.tag = arguments.read(args, "literal_tag", tags.literal)
+    or arguments.read(args, "tag", function(text)
+      return tags.read(text, "--literal-tag")
+    end)
   arguments.read(args, "group", names.group)
   if args.json and args.bodies then
     arguments.refuse "give --json or --bodies, not both"
   end
 
   local cluster = clusters.open(args)
-  cluster.reader = args.group and cluster:wrap(args.group) or cluster.reader
+  cluster.spare_reader = args.group and cluster:wrap(args.group)
+  local route = cluster:route(cluster:wrap(args.topic))
+  if to then
+    coverage.ask_readers(cluster, route)
+  end
+  command.warn_of(route.gaps)
   local tail = setmetatable({
     cluster = cluster,
     args = args,
     topic = cluster:wrap(args.topic),
-    queues = cluster:queues(cluster:wrap(args.topic)),
+    queues = route.queues,
     from_ms = type(from) == "table" and math.floor(from.time * 1000 + 0.5) or 0,
     to_ms = type(to) == "table" and math.floor(to.time * 1000 + 0.5) or math.huge,
     printed = 0,
   }, Tail)
   until_enough(tail.run, tail, from or to and "first" or "last", to)
   progress.clear()
-  return (tail.failed or tail.is_unread) and 1 or 0
+  local must_cover_all = to and tail.printed ~= args.count and not tail.is_unread
+  if must_cover_all then
+    until_enough(tail.flush, tail)
+    command.warn(coverage.describe(coverage.brokers(tail.queues)))
+  end
+  return (tail.failed or tail.is_unread or must_cover_all and route.gaps[1]) and 1 or 0
 end
 
 return command.define {
@@ -254,6 +299,7 @@ return command.define {
     from = { value = "WHERE", help = "first, last or a time; last, or with --to first" },
     to = { value = "WHERE", help = "last or a time; without it, waits for more" },
     tag = { value = "EXPRESSION", help = 'only these tags, as in "paid || refunded"' },
+    literal_tag = { value = "TAG", many = true, help = "only this tag, even if it looks like a filter" },
     count = { value = "N", help = "stop after this many messages" },
     bodies = { help = "print only the bodies" },
     json = { help = "print each message as a line of JSON" },

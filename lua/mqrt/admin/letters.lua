@@ -1,0 +1,76 @@
+-- Which dead letters have been given back to their group.
+--
+-- The brokers remember it in two ways. Each copy names its letter, and is on the same broker and younger,
+-- so it outlives it. And the group's offset in the dead-letter queue, the mark, is kept at the first letter
+-- with no copy, which spares later runs most of the search for them.
+
+local progress = require "mqrt.admin.progress"
+local queues = require "mqrt.admin.queue"
+
+local letters = {}
+
+letters.PROPERTY = "MQRT_DEAD_LETTER"
+
+-- Counting reads no more messages than this from one queue.
+local COUNT_READS_MAX = 5000
+
+---@param group mqrt.Group
+---@param queue mqrt.RoutedQueue
+---@return integer min
+---@return integer mark Every letter before this has been given back.
+---@return integer max
+function letters.bounds(group, queue)
+  local min, max = queues.bounds(group.cluster, queue)
+  local mark = group:offset(queue) or min
+  return min, mark <= max and math.max(mark, min) or min, max
+end
+
+---@param group mqrt.Group
+---@param broker string
+---@param oldest mqrt.wire.Record The oldest letter that matters.
+---@param limit? integer The most messages to read from a queue.
+---@return table<string, true>? copied The letters that have a copy, by offset id. Nil past the limit.
+function letters.find_copied(group, broker, oldest, limit)
+  local cluster, copied = group.cluster, {}
+  for _, queue in ipairs(cluster:find_queues(group.retry_topic) or {}) do
+    if queue.broker == broker then
+      local min, max = queues.bounds(cluster, queue)
+      min = queues.locate(cluster, queue, { time = oldest.stored_ms / 1000 }, min, max)
+      if max - min > (limit or math.huge) then
+        return nil
+      end
+      for records, offset in queues.batches(cluster, queue, min, max) do
+        for _, record in ipairs(records) do
+          local letter = record.properties[letters.PROPERTY]
+          if letter then
+            copied[letter] = true
+          end
+        end
+        progress.show("retries searched for earlier copies", offset - min, max - min)
+      end
+    end
+  end
+  return copied
+end
+
+---@param group mqrt.Group
+---@param queue mqrt.RoutedQueue
+---@return integer count Of the letters that have not been given back.
+---@return boolean is_exact False if there was too much to read, so that it may be too high.
+function letters.count(group, queue)
+  local _, mark, max = letters.bounds(group, queue)
+  local oldest = mark < max and queues.pull(group.cluster, queue, mark, { count = 1 }).records[1]
+  local copied, count =
+    not oldest and {} or letters.find_copied(group, queue.broker, oldest, COUNT_READS_MAX), max - mark
+  if not copied or next(copied) and count > COUNT_READS_MAX then
+    return count, false
+  end
+  for records in queues.batches(group.cluster, queue, mark, next(copied) and max or mark) do
+    for _, letter in ipairs(records) do
+      count = count - (copied[letter.offset_id] and 1 or 0)
+    end
+  end
+  return count, true
+end
+
+return letters
