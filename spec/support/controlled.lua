@@ -3,9 +3,9 @@
 --   local cluster = rocketmq.controlled("5.5.1", { topics = { orders = 2 } })
 --   local old, new = cluster:roles()
 --   cluster:freeze(new)
---   cluster.client:send("orders", 200, { size = cluster.LARGE })   -- The frozen replica misses most of these.
---   cluster:fail_over()                                            -- Kills `old`, thaws `new`, awaits the election.
---   cluster:rejoin(old)                                            -- It is now the replica, and in sync.
+--   cluster.client:send("orders", 200, { size = cluster.LARGE }) -- The replica misses most of these.
+--   cluster:fail_over() -- Kills `old`, thaws `new`, awaits the election.
+--   cluster:rejoin(old) -- It is now the replica, and in sync.
 --
 -- `cluster.addresses` has the address of each server, and `cluster.brokers[1]` follows the master. The master
 -- does not wait for its replica, as by default. A replica gets new topics and groups' offsets every 3 s, so
@@ -18,7 +18,7 @@ local process = require "spec.support.process"
 local Controlled = setmetatable({}, Real)
 Controlled.__index = Controlled
 
---- A frozen replica later reads what its socket took meanwhile, which is at most a few dozen messages of this size.
+--- A frozen replica later reads what its socket took meanwhile: at most a few dozen messages of this size.
 Controlled.LARGE = 128 << 10
 
 local BROKER, NODES = "broker-a", { "node-1", "node-2" }
