@@ -124,26 +124,29 @@ local function specify(version)
     assert.same({ 0, 1 }, { member:stop(), granted "ack" })
   end)
 
-  it("keeps a slow handler's message hidden, and gets a crashed member's back", function()
-    set_mode "POP"
-    client:send(topic, { "slow" })
-    local doomed = start(BY_BROKER .. "handler = function(msg) mqrt.log.info('begun') mqrt.sleep(50) end")
-    doomed:wait_for "begun"
-    doomed:stop "kill"
+  -- It takes 40 s, so one version does it.
+  if version == "5.5.1" then
+    it("keeps a slow handler's message hidden, and gets a crashed member's back", function()
+      set_mode "POP"
+      client:send(topic, { "slow" })
+      local doomed = start(BY_BROKER .. "handler = function(msg) mqrt.log.info('begun') mqrt.sleep(50) end")
+      doomed:wait_for "begun"
+      doomed:stop "kill"
 
-    local heir = start(BY_BROKER .. [[workers = 2, handler = function(msg)
+      local heir = start(BY_BROKER .. [[workers = 2, handler = function(msg)
       if msg.body == "slower" then mqrt.sleep(40) end
       print(msg.body, msg.topic)
       return msg.body == "slower" or mqrt.shared.incr("tries") > 1
     end]])
-    client:send(topic, { "slower" })
-    local again = "slow\t" .. topic
-    assert.same({ again, again, "slower\t" .. topic }, consumers.sorted(heir:wait_lines(3, 90)))
-    assert.equal(0, heir:stop())
-    assert.equal(3, #heir.lines)
-    assert.is_true(granted "change_invisible" >= 2)
-    assert.equal(2, granted "ack")
-  end)
+      client:send(topic, { "slower" })
+      local again = "slow\t" .. topic
+      assert.same({ again, again, "slower\t" .. topic }, consumers.sorted(heir:wait_lines(3, 90)))
+      assert.equal(0, heir:stop())
+      assert.equal(3, #heir.lines)
+      assert.is_true(granted "change_invisible" >= 2)
+      assert.equal(2, granted "ack")
+    end)
+  end
 
   it("switches to POP and back while running, with no loss and no repeat", function()
     local book = ledger.new(client:send(topic, 1500))

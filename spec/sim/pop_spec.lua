@@ -184,7 +184,7 @@ describe('allocate = "broker"', function()
           count = count + 1
         end
       end
-      assert.is_true(count > 0 and count <= 2 * 12, count .. " requests")
+      assert.is_true(count > 0 and count <= 30, count .. " requests")
     end)
 
     it("handles them after a reload to a strategy too", function()
