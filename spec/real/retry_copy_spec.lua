@@ -142,19 +142,16 @@ describe("a message that fails", function()
     local member = consumers.start(cluster, options, { group = group, topic = topic })
     local letter = await_letters(cluster, group, 1)[1]
     local has = letter.properties
-    assert.same(
-      { original.id, original.born_ms, 2, topic, original.offset_id, "t", "k1 k2", "7" },
-      {
-        letter.id,
-        letter.born_ms,
-        letter.retries,
-        has.RETRY_TOPIC,
-        has.ORIGIN_MESSAGE_ID,
-        has.TAGS,
-        has.KEYS,
-        has.n,
-      }
-    )
+    assert.same({ original.id, original.born_ms, 2, topic, original.offset_id, "t", "k1 k2", "7" }, {
+      letter.id,
+      letter.born_ms,
+      letter.retries,
+      has.RETRY_TOPIC,
+      has.ORIGIN_MESSAGE_ID,
+      has.TAGS,
+      has.KEYS,
+      has.n,
+    })
     assert.same({ original.born_host, original.born_host }, member:wait_lines(2))
   end)
 
@@ -241,5 +238,16 @@ describe("a batch in a batch-queue topic", function()
     local member = consumers.start(cluster, options, { group = group, topic = topic })
     assert.same({ "m2 ID2 0", "m3 ID3 0", "m4 ID4 0", "m3 ID3 1" }, member:wait_lines(4))
     cluster:wait_offset(group, queue, 4)
+  end)
+
+  on({ "5.3.3" }, "is a dead letter for each message under POP", function(cluster, _, group, broker)
+    local topic, queue = topic_with(cluster, "+queue.type=BatchCQ")
+    cluster.client:call(broker, "update_group", nil, { groupName = group })
+    local mode = { topic = topic, consumerGroup = group, mode = "POP", popShareQueueNum = 0 }
+    cluster.client:call(broker, "set_mode", nil, mode)
+    send_java_batch(cluster, queue, 2)
+    consumers.start(cluster, 'allocate = "broker"', { group = group, topic = topic })
+    local first, second = table.unpack(await_letters(cluster, group, 2))
+    assert.same({ "m1", "ID1", "m2", "ID2" }, { first.body, first.id, second.body, second.id })
   end)
 end)

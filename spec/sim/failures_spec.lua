@@ -126,6 +126,13 @@ describe("a retry that a member does not subscribe to", function()
     ["by tag"] = { subscribe = { orders = "*", refunds = "early" } },
     ["when it is orderly"] = { orderly = true },
     ["when it orders by key"] = { orderly = "key", key = error },
+    ["when it is a pull consumer"] = {
+      run = function(consumer)
+        while consumer:poll() do
+          consumer:commit()
+        end
+      end,
+    },
     ["when the broker assigns"] = { allocate = "broker" },
   } do
     it("waits for a member that does, and spends no retry: " .. name, function()
@@ -195,7 +202,7 @@ describe("a broadcasting member", function()
 end)
 
 describe('with orderly = "key"', function()
-  --- A body is its key and a number. A1 waits once; `break_key` is called for the body "A2" or "X1".
+  --- A body is its key and a number. A1 waits once; `break_key` is called for the body `broken`.
   local function run(bodies, broken, break_key)
     local cluster, has_waited = new_cluster(), false
     for _, body in ipairs(bodies) do
