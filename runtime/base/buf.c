@@ -29,12 +29,6 @@ void mqrt_buf_add_text(mqrt_buf *buf, const char *text)
     mqrt_buf_add(buf, mqrt_str_of(text));
 }
 
-void mqrt_buf_add_char(mqrt_buf *buf, char c)
-{
-    *mqrt_buf_reserve(buf, 1) = c;
-    buf->size++;
-}
-
 void mqrt_buf_add_decimal(mqrt_buf *buf, int64_t value)
 {
     char digits[20];

@@ -25,9 +25,14 @@ static inline char *mqrt_buf_reserve(mqrt_buf *buf, size_t bytes)
     return buf->at + buf->size;
 }
 
+static inline void mqrt_buf_add_char(mqrt_buf *buf, char c)
+{
+    *mqrt_buf_reserve(buf, 1) = c;
+    buf->size++;
+}
+
 void mqrt_buf_add(mqrt_buf *buf, mqrt_str bytes);
 void mqrt_buf_add_text(mqrt_buf *buf, const char *text);
-void mqrt_buf_add_char(mqrt_buf *buf, char c);
 void mqrt_buf_add_decimal(mqrt_buf *buf, int64_t value);
 /* The low `bytes` of `value`, big-endian. */
 void mqrt_buf_add_be(mqrt_buf *buf, uint64_t value, size_t bytes);

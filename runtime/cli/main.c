@@ -79,12 +79,12 @@ static void make_output_block(void)
         fcntl(STDOUT_FILENO, F_SETFL, flags & ~O_NONBLOCK);
 }
 
-/* Replies come and go by the megabyte. Left to itself, malloc gives their pages back to the kernel
- * and faults them in again, which doubles the cost of reading them. */
+/* Replies and bodies come and go by the megabyte. Left to itself, malloc gives their pages to the
+ * kernel and faults them in again, which doubles the cost of reading them. */
 static void keep_freed_memory(void)
 {
-    mallopt(M_MMAP_THRESHOLD, 1 << 20);
-    mallopt(M_TRIM_THRESHOLD, 8 << 20);
+    mallopt(M_MMAP_THRESHOLD, 8 << 20);
+    mallopt(M_TRIM_THRESHOLD, 16 << 20);
 }
 
 int main(int count, char **arguments)

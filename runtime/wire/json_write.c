@@ -5,7 +5,8 @@
 
 static inline bool is_plain_ascii(char c)
 {
-    return (int8_t)c >= ' ' && c != '"' && c != '\\';
+    static const bool is_plain[256] = {[' ' ... '!'] = 1, ['#' ... '['] = 1, [']' ... 0x7F] = 1};
+    return is_plain[(uint8_t)c];
 }
 
 /* How many bytes at the start of `text` stand for themselves. */

@@ -44,6 +44,7 @@ end
 local function peer_arguments(name, job)
   local mode = name:find "default" and "default" or "tuned"
   local arguments = { "drain", job.namesrv, job.group, job.topic, job.count, "--mode", mode }
+  process.append(arguments, job.work and { "--work", job.work } or {})
   return table.move(
     { "--windows", job.windows or 1, job.latency and "--latency" },
     1,
@@ -62,7 +63,7 @@ local function command_of(name, job)
   local script = files.ROOT .. "/spec/peers/drain.lua"
   local command = { process.MQRT, script, "--namesrv", job.namesrv, table.unpack(job.flags or {}) }
   command.env = { GROUP = job.group, TOPIC = job.topic, COUNT = job.count, WINDOWS = job.windows or 1 }
-  command.env.LATENCY = job.latency and 1 or false
+  command.env.LATENCY, command.env.WORK = job.latency and 1 or false, job.work or false
   return command
 end
 
@@ -100,7 +101,7 @@ function Reader:report(expected)
 end
 
 --- Starts a consumer. `job` has `topic` and `count`, and perhaps `windows`, `latency`, `namesrv`, `measure`,
---- and `flags` for mqrt. Without a `group`, it gets a new one.
+--- `work` (see orders.lua), and `flags` for mqrt. Without a `group`, it gets a new one.
 function contenders.start(bench, name, job)
   job.namesrv, job.group = job.namesrv or bench:cluster().namesrv, job.group or bench:group()
   local self = setmetatable({ name = name, count = job.count, group = job.group, read = 0 }, Reader)
@@ -119,10 +120,11 @@ end
 
 --- Reads a backlog. Returns `per_wall_s`, from the first message to the last, and `per_cpu_s`, of the whole
 --- process (the warm JVM: from the first message to the last); and but for that JVM `peak_mib` and the
---- ended `child`. Options: `namesrv` and `flags`.
+--- ended `child`. Options: `namesrv`, `flags` and `work`.
 function contenders.drain(bench, name, backlog, options)
   local job = { topic = backlog.topic, count = backlog.count, measure = true }
   job.namesrv, job.flags = options and options.namesrv, options and options.flags
+  job.work = options and options.work
   local reader = contenders.start(bench, name, job)
   local report = reader:report(backlog)
   local result = { per_wall_s = backlog.count / report.wall_us * 1e6 }

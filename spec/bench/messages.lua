@@ -58,8 +58,9 @@ function messages.wait_stored(cluster, topic, count)
 end
 
 --- Fills an empty topic's queues evenly, and returns `{ topic, count, checksum }`. With `bare`, messages
---- have no property but their tag, which spares the broker indexing them.
-function messages.store(cluster, topic, count, size, bare)
+--- have no property but their tag, which spares the broker indexing them. `body_of(number)` makes bodies
+--- of about `size` bytes in place of the usual ones.
+function messages.store(cluster, topic, count, size, bare, body_of)
   local queues, pad = cluster.client:queues(topic), messages.padder(size)
   local batch = math.max(1, math.min(BATCH_MESSAGES, BATCH_BYTES // size, count // #queues))
   local checksum, replies, bare_properties = 0, {}, bare and { TAGS = TAG }
@@ -72,7 +73,7 @@ function messages.store(cluster, topic, count, size, bare)
   for first = 0, count - 1, batch do
     local queue, records = queues[first // batch % #queues + 1], {}
     for number = first, math.min(first + batch, count) - 1 do
-      local body = pad(number .. " ")
+      local body = body_of and body_of(number) or pad(number .. " ")
       checksum = checksum + checksum_of(body)
       records[#records + 1] =
         wire.encode_batch_record { body = body, properties = bare_properties or properties_of(number) }

@@ -12,7 +12,7 @@ local results = {}
 -- Scaling is last: its backlogs are large enough to push others out of the broker's memory.
 -- stylua: ignore
 results.SECTIONS = {
-  "drain", "large", "queue", "steady", "idle", "start", "json", "workers", "handover", "restart",
+  "drain", "large", "queue", "steady", "idle", "start", "json", "orders", "workers", "handover", "restart",
   "reload", "guards", "testing", "send", "tls", "metrics", "inspect", "scaling", "buffer",
 }
 

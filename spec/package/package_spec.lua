@@ -149,6 +149,6 @@ describe("mqrt installed", function()
   end)
 
   it("from the Debian package depends on its libraries", function()
-    assert.matches("libcurl.*liblua5.4.*libuv", files.read(home .. "/depends.txt"))
+    assert.matches("libcurl.*liblua5.4.*libsimdjson.*libuv", files.read(home .. "/depends.txt"))
   end)
 end)

@@ -4,6 +4,7 @@
 //   send   NAMESRV TOPIC COUNT SIZE [--tag T] [--compress zlib|lz4|zstd] [--batch N]
 //                                   [--rate PER_S] [--first SEQ] [--stamp] [--async]
 //   drain  NAMESRV GROUP TOPIC COUNT [--mode default|tuned] [--latency] [--windows N]
+//                                    [--work read|sum|edit]
 //   member NAMESRV GROUP TOPIC ID [--orderly] [--work-ms N]
 //                                 [--strategy averagely|by_circle|consistent_hash]
 //   serve
@@ -14,6 +15,7 @@
 //         It prints the count, and the microseconds from the first send to the last reply.
 // drain   Reads COUNT messages from the first, then prints one line of JSON; and so on, for each of
 //         --windows. --latency adds p50 and p99, of messages that were sent with --stamp.
+//         With --work the bodies are orders, and the checksum is of what Orders.java does to them.
 // member  Joins as 127.0.0.1@ID, from the first message. After each message's work it prints
 //         "EPOCH_MS BROKER QUEUE OFFSET FIRST_WORD". SIGTERM shuts it down cleanly.
 // serve   Takes each line of stdin for one of the other commands, so that they share a warm JVM.
@@ -26,6 +28,7 @@ import java.util.concurrent.CountDownLatch;
 import java.util.concurrent.Semaphore;
 import java.util.concurrent.locks.LockSupport;
 import java.util.function.Consumer;
+import java.util.function.ToLongFunction;
 import org.apache.rocketmq.client.ClientConfig;
 import org.apache.rocketmq.client.consumer.*;
 import org.apache.rocketmq.client.consumer.listener.*;
@@ -40,7 +43,7 @@ public class Peer {
     static final Set<String> SWITCHES = Set.of("--orderly", "--stamp", "--async", "--latency");
     static final Map<String, Set<String>> OPTIONS = Map.of(
         "send", Set.of("--tag", "--compress", "--batch", "--rate", "--first", "--stamp", "--async"),
-        "drain", Set.of("--mode", "--latency", "--windows"),
+        "drain", Set.of("--mode", "--latency", "--windows", "--work"),
         "member", Set.of("--orderly", "--work-ms", "--strategy"));
 
     static final List<String> words = new ArrayList<>();
@@ -186,6 +189,7 @@ public class Peer {
         final int count;
         final long[] latencies;
         final CountDownLatch windows = new CountDownLatch((int) number("--windows", 1));
+        final ToLongFunction<byte[]> work = Orders.WORK.get(options.getOrDefault("--work", ""));
         int seen;
         long checksum, firstMicros, firstCpuMicros;
 
@@ -197,7 +201,8 @@ public class Peer {
         synchronized void take(List<MessageExt> messages) {
             for (MessageExt message : messages) {
                 byte[] body = message.getBody();
-                checksum += message.getTags().length() + body.length + ByteBuffer.wrap(body).getLong();
+                checksum += work != null ? work.applyAsLong(body)
+                    : message.getTags().length() + body.length + ByteBuffer.wrap(body).getLong();
                 if (latencies != null) latencies[seen] = epochMicros() - Long.parseLong(word(body, 1));
                 if (++seen == 1) {
                     firstMicros = epochMicros();

@@ -1,5 +1,5 @@
 -- mqrt's side of the `drain` verb of Peer.java, set up by the environment: GROUP, TOPIC (or several, with
--- spaces between), COUNT, and perhaps WINDOWS and LATENCY. Every option of the consumer is at its default.
+-- spaces between), COUNT, and perhaps WINDOWS, LATENCY and WORK. The consumer has its default options.
 --
 -- After each COUNT messages it prints their checksum, the time of the first, and the wall and CPU time since.
 
@@ -8,6 +8,7 @@ local mqrt = require "mqrt"
 local count = assert(math.tointeger(os.getenv "COUNT"), "COUNT must be set")
 local windows = math.tointeger(os.getenv "WINDOWS") or 1
 local latencies = os.getenv "LATENCY" and {}
+local work = os.getenv "WORK" and require("orders")[os.getenv "WORK"]
 local topics = {}
 for topic in os.getenv("TOPIC"):gmatch "%S+" do
   topics[#topics + 1] = topic
@@ -41,7 +42,7 @@ return mqrt.consumer {
   from = "first",
   handler = function(msg)
     local body = msg.body
-    checksum = checksum + #msg.tag + #body + unpack(">i8", body)
+    checksum = checksum + (work and work(msg.json) or #msg.tag + #body + unpack(">i8", body))
     seen = seen + 1
     if latencies then
       latencies[seen] = now() * 1e6 - tonumber((match(body, " (%d+)")))

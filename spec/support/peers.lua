@@ -19,33 +19,37 @@ peers.QUICK_JVM = { "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1", "-XX:-UsePerf
 
 local append = process.append
 
---- The folder in the cache into which `command(folder)` has built this version of `source`.
-local function built(source, command)
-  local hash = require("mqrt.native.digest").hash("md5", assert(files.read(SOURCES .. "/" .. source)))
+--- The folder in the cache into which `command(folder)` has built this version of `sources`.
+local function built(sources, command)
+  local texts = {}
+  for index, source in ipairs(sources) do
+    texts[index] = assert(files.read(SOURCES .. "/" .. source))
+  end
+  local hash = require("mqrt.native.digest").hash("md5", table.concat(texts))
   return files.cached("peer-" .. hash, function(draft)
     process.start(command(draft)):succeed(BUILD_SECONDS)
   end)
 end
 
---- The command that runs Peer.java with these arguments, for `process.start`.
-function peers.java_command(arguments, jvm_flags)
+--- The command that runs Peer.java with these arguments, for `process.start`; or another `class`.
+function peers.java_command(arguments, jvm_flags, class)
   local jars = maven.classpath("client", JAVA_VERSION)
-  local classes = built("Peer.java", function(folder)
-    return { "javac", "-proc:none", "-cp", jars, "-d", folder, SOURCES .. "/Peer.java" }
+  local classes = built({ "Peer.java", "Orders.java" }, function(folder)
+    return { "javac", "-proc:none", "-cp", jars, "-d", folder, "Peer.java", "Orders.java", cwd = SOURCES }
   end)
   local home = files.folder()
   local command =
     append({ "java", name = "java " .. table.concat(arguments, " ") }, jvm_flags or peers.QUICK_JVM)
   append(
     command,
-    { "-Duser.home=" .. home, "-Drocketmq.log.root=" .. home, "-cp", classes .. ":" .. jars, "Peer" }
+    { "-Duser.home=" .. home, "-Drocketmq.log.root=" .. home, "-cp", classes .. ":" .. jars, class or "Peer" }
   )
   return append(command, arguments)
 end
 
 --- The same for the Go client, which only the benchmark needs.
 function peers.go_command(arguments)
-  local folder = built("go/main.go", function(draft)
+  local folder = built({ "go/main.go", "go/orders.go" }, function(draft)
     return { "go", "build", "-buildvcs=false", "-o", draft .. "/go-peer", ".", cwd = SOURCES .. "/go" }
   end)
   return append({ folder .. "/go-peer", env = { TMPDIR = files.folder() } }, arguments)

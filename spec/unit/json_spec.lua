@@ -48,6 +48,14 @@ describe("mqrt.json", function()
     local text = "[118.309469,0.000001,1e-7,1.5e-7,100000000000000000000.0,1e21,-1.25e300,5e-324,0.0,120.0]"
     local floats = { 118.309469, 1e-6, 1e-7, 1.5e-7, 1e20, 1e21, -1.25e300, 5e-324, 0.0, 120.0 }
     assert.equal(text, json.encode(floats))
+    for _ = 1, 5000 do
+      local decimal = ("%d.%d%d"):format(
+        math.random(0, 1 << math.random(0, 33)),
+        math.random(0, 9999),
+        math.random(9)
+      )
+      assert.equal(decimal, json.encode(tonumber(decimal)))
+    end
   end)
 
   it("reads every decimal as Lua does", function()

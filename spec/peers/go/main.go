@@ -1,7 +1,7 @@
 // The stock RocketMQ Go client as a backlog drainer and a group member.
 // spec/support/peers.lua builds and runs it.
 //
-//	drain  NAMESRV GROUP TOPIC COUNT [--mode default|tuned] [--latency] [--windows N]
+//	drain  NAMESRV GROUP TOPIC COUNT [--mode default|tuned] [--latency] [--windows N] [--work NAME]
 //	member NAMESRV GROUP TOPIC ID [--orderly] [--work-ms N] [--strategy NAME]
 //
 // The verbs behave and print as those of Peer.java, except that a member's id starts with the
@@ -114,6 +114,7 @@ type meter struct {
 	checksum    int64
 	first       mark
 	latencies   []int64
+	work        func(body []byte) int64
 	reported    chan struct{}
 }
 
@@ -121,7 +122,11 @@ func (m *meter) take(messages []*primitive.MessageExt) {
 	m.Lock()
 	defer m.Unlock()
 	for _, message := range messages {
-		m.checksum += int64(len(message.GetTags())+len(message.Body)) + int64(binary.BigEndian.Uint64(message.Body))
+		if m.work != nil {
+			m.checksum += m.work(message.Body)
+		} else {
+			m.checksum += int64(len(message.GetTags())+len(message.Body)) + int64(binary.BigEndian.Uint64(message.Body))
+		}
 		if m.latencies != nil {
 			sent, err := strconv.ParseInt(string(word(message.Body, 1)), 10, 64)
 			check(err)
@@ -156,6 +161,7 @@ func drain() {
 	mode := flags.String("mode", "default", "default or tuned")
 	timed := flags.Bool("latency", false, "report the latency of stamped messages")
 	windows := flags.Int("windows", 1, "how many times COUNT messages are read")
+	work := flags.String("work", "", "what to do to each order: read, sum or edit")
 	check(flags.Parse(os.Args[6:]))
 	count, err := strconv.Atoi(os.Args[5])
 	check(err)
@@ -166,7 +172,7 @@ func drain() {
 		usage("--mode is default or tuned")
 	}
 
-	m := &meter{count: count, reported: make(chan struct{}, *windows)}
+	m := &meter{count: count, work: orderWork[*work], reported: make(chan struct{}, *windows)}
 	if *timed {
 		m.latencies = make([]int64, count)
 	}

@@ -82,18 +82,39 @@ void mqrt_json_push_scalar(lua_State *L, const char *text, const mqrt_json_node 
 
 /* ---- Tables --------------------------------------------------------------------------------- */
 
-/* A table and a key for each level, and what the innermost value needs. */
-enum { STACK_SLOTS = 2 * MQRT_VALUE_MAX_DEPTH + LUA_MINSTACK };
+/* The elements of an array usually have the same keys in the same order. So the keys of one element
+ * wait on the stack, and the next element uses them again. */
+enum { RECENT_KEYS = 16 };
+
+/* Those keys, a table and a key for each level, and what the innermost value needs. */
+enum { STACK_SLOTS = RECENT_KEYS + 2 * MQRT_VALUE_MAX_DEPTH + LUA_MINSTACK };
 
 typedef struct decoder {
     lua_State *L;
     const char *text;
-    int array_mark; /* Where it is on the stack. */
+    int array_mark;    /* Where it is on the stack. The recent keys follow it. */
+    size_t key_number; /* Counts keys, and goes back at each element of an array. */
+    const mqrt_json_node *recent_keys[RECENT_KEYS];
 } decoder;
 
-static void push_table(const decoder *d, mqrt_json_node *node);
+static inline void push_key(decoder *d, const mqrt_json_node *key)
+{
+    size_t place = d->key_number++ % RECENT_KEYS;
+    const mqrt_json_node *recent = d->recent_keys[place];
+    int slot = d->array_mark + 1 + (int)place;
+    if (recent &&
+        mqrt_str_equal(mqrt_json_source(d->text, recent), mqrt_json_source(d->text, key))) {
+        lua_pushvalue(d->L, slot);
+        return;
+    }
+    push_string(d->L, d->text, key);
+    lua_copy(d->L, -1, slot);
+    d->recent_keys[place] = key;
+}
 
-static inline void push_value(const decoder *d, mqrt_json_node *node)
+static void push_table(decoder *d, mqrt_json_node *node);
+
+static inline void push_value(decoder *d, mqrt_json_node *node)
 {
     if (mqrt_json_is_container(d->text, node))
         push_table(d, node);
@@ -101,14 +122,16 @@ static inline void push_value(const decoder *d, mqrt_json_node *node)
         mqrt_json_push_scalar(d->L, d->text, node);
 }
 
-static void push_array(const decoder *d, mqrt_json_node *array)
+static void push_array(decoder *d, mqrt_json_node *array)
 {
     lua_State *L = d->L;
     lua_createtable(L, (int)mqrt_json_count_children(array), 0);
     lua_pushvalue(L, d->array_mark);
     lua_setmetatable(L, -2);
     lua_Integer position = 0;
+    size_t first_key_number = d->key_number;
     MQRT_JSON_CHILDREN (element, array) {
+        d->key_number = first_key_number;
         push_value(d, element);
         position++;
         if (element->is_complex) {
@@ -122,12 +145,12 @@ static void push_array(const decoder *d, mqrt_json_node *array)
     }
 }
 
-static void push_object(const decoder *d, mqrt_json_node *object)
+static void push_object(decoder *d, mqrt_json_node *object)
 {
     lua_State *L = d->L;
     lua_createtable(L, 0, (int)mqrt_json_count_children(object) / 2);
     MQRT_JSON_KEYS (key, object) {
-        push_string(L, d->text, key);
+        push_key(d, key);
         push_value(d, key + 1);
         if (key[1].is_complex)
             mqrt_json_remember_number(L, -3, d->text, key + 1);
@@ -135,7 +158,7 @@ static void push_object(const decoder *d, mqrt_json_node *object)
     }
 }
 
-static void push_table(const decoder *d, mqrt_json_node *node)
+static void push_table(decoder *d, mqrt_json_node *node)
 {
     if (d->text[node->start] == '[')
         push_array(d, node);
@@ -147,6 +170,28 @@ void mqrt_json_push_decoded(lua_State *L, const char *text, mqrt_json_node *node
 {
     luaL_checkstack(L, STACK_SLOTS, NULL);
     mqrt_value_push_mark(L, MQRT_ARRAY_MARK);
-    push_value(&(decoder){L, text, lua_gettop(L)}, node);
-    lua_remove(L, -2);
+    decoder d = {.L = L, .text = text, .array_mark = lua_gettop(L)};
+    lua_settop(L, d.array_mark + RECENT_KEYS);
+    push_value(&d, node);
+    lua_copy(L, -1, d.array_mark);
+    lua_settop(L, d.array_mark);
+}
+
+/* The nodes of a small text are on the C stack, where the collector has no work with them. */
+enum { SMALL_TEXT_NODES = 1024 };
+
+static mqrt_json_node *push_room(lua_State *L, size_t count, void *small_room)
+{
+    if (count > SMALL_TEXT_NODES)
+        return lua_newuserdatauv(L, count * sizeof(mqrt_json_node), 0);
+    lua_pushnil(L);
+    return small_room;
+}
+
+void mqrt_json_decode(lua_State *L, int index)
+{
+    mqrt_json_node small_room[SMALL_TEXT_NODES];
+    mqrt_json_document document = mqrt_json_parse_nodes(L, index, push_room, small_room);
+    mqrt_json_push_decoded(L, document.text, document.root);
+    lua_replace(L, -2);
 }

@@ -4,6 +4,9 @@
 
 #include "script/lib/json/parse.h"
 
+/* Pushes the value of the JSON string at `index`, or raises. */
+void mqrt_json_decode(lua_State *L, int index);
+
 /* `node` is not an array or an object. Null is pushed as `null`. */
 void mqrt_json_push_scalar(lua_State *L, const char *text, const mqrt_json_node *node);
 

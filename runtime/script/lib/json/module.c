@@ -11,8 +11,7 @@ static int decode(lua_State *L)
 {
     luaL_checktype(L, 1, LUA_TSTRING);
     mqrt_refuse_options(L, "mqrt.json.decode(text)");
-    mqrt_json_document document = mqrt_json_push_nodes(L, 1, 0, 0);
-    mqrt_json_push_decoded(L, document.text, document.root);
+    mqrt_json_decode(L, 1);
     return 1;
 }
 

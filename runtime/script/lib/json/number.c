@@ -62,7 +62,32 @@ void mqrt_json_remember_number(lua_State *L, int table, const char *text,
 /* From 1e-6 up to 1e21 a float is written without an exponent, as in JavaScript. */
 enum { PLAIN_MIN_EXPONENT = -6, PLAIN_MAX_EXPONENT = 20 };
 
-size_t mqrt_json_format_float(lua_State *L, double value, char *to)
+/* Writes a price or the like, and returns 0 for any other float. No two decimals of 15 digits give
+ * the same float, so one that reads back is the shortest. */
+static size_t format_short_float(double value, char *to)
+{
+    enum { SCALE = 1000000 };
+    double magnitude = fabs(value);
+    uint64_t scaled = magnitude < 1e9 ? (uint64_t)llrint(magnitude * SCALE) : 0;
+    if ((double)(int64_t)scaled / SCALE != magnitude)
+        return 0;
+
+    char digits[sizeof "-999999999."], *end = digits + sizeof digits, *first = end;
+    *--first = '.';
+    for (uint64_t whole = scaled / SCALE; whole > 0 || first == end - 1; whole /= 10)
+        *--first = (char)('0' + whole % 10);
+    if (signbit(value))
+        *--first = '-';
+    char *at = mempcpy(to, first, (size_t)(end - first));
+    uint64_t fraction = scaled % SCALE;
+    do {
+        *at++ = (char)('0' + fraction * 10 / SCALE);
+        fraction = fraction * 10 % SCALE;
+    } while (fraction > 0);
+    return (size_t)(at - to);
+}
+
+static size_t format_any_float(lua_State *L, double value, char *to)
 {
     char scientific[MQRT_JSON_FLOAT_MAX_BYTES] = {0};
     size_t size = mqrt_json_library_get(L)->write_float(fabs(value), scientific);
@@ -88,4 +113,10 @@ size_t mqrt_json_format_float(lua_State *L, double value, char *to)
             *at++ = '.';
     }
     return (size_t)(at - to);
+}
+
+size_t mqrt_json_format_float(lua_State *L, double value, char *to)
+{
+    size_t size = format_short_float(value, to);
+    return size ? size : format_any_float(L, value, to);
 }

@@ -112,7 +112,7 @@ static inline void end_token(const parser *p, cursor at, uint32_t end, bool is_c
         (mqrt_json_node){.start = *at.token, .end = end, .span = 1, .is_complex = is_complex};
 }
 
-static inline void read_number(const parser *p, cursor at)
+static inline __attribute__((always_inline)) void read_number(const parser *p, cursor at)
 {
     const char *start = p->text + *at.token, *end = start + (*start == '-');
     const char *fraction = end = *end == '0' ? end + 1 : skip_digits(p, end);
@@ -222,8 +222,8 @@ static parser new_parser(lua_State *L, mqrt_str text)
                     .bom_bytes = bom_bytes};
 }
 
-mqrt_json_document mqrt_json_push_nodes(lua_State *L, int index, size_t header_bytes,
-                                        int user_values)
+mqrt_json_document mqrt_json_parse_nodes(lua_State *L, int index, mqrt_json_push_room *push_room,
+                                         void *context)
 {
     parser p = new_parser(L, mqrt_value_str(L, index));
     const mqrt_json_tokens *tokens = p.library->find_tokens(p.text, p.size);
@@ -237,9 +237,7 @@ mqrt_json_document mqrt_json_push_nodes(lua_State *L, int index, size_t header_b
     /* In valid JSON, each node but the first has a comma, a colon or a closing bracket of its own.
      */
     size_t most_nodes = (tokens->count + 1) / 2;
-    size_t bytes = header_bytes + (most_nodes + 1) * sizeof(mqrt_json_node);
-    mqrt_json_node *root =
-        (void *)((char *)lua_newuserdatauv(L, bytes, user_values) + header_bytes);
+    mqrt_json_node *root = push_room(L, most_nodes + 1, context);
     p.spare = root + most_nodes;
     if (tokens->text != p.text) /* Allocating ran a finalizer, which parsed another text. */
         tokens = p.library->find_tokens(p.text, p.size);

@@ -28,10 +28,13 @@ typedef struct mqrt_json_document {
     mqrt_json_node *root;
 } mqrt_json_document;
 
-/* Parses the string at `index`, or raises with the position of its first fault. Pushes a userdata
- * with `user_values` that has `header_bytes` for the caller, and then the nodes. */
-mqrt_json_document mqrt_json_push_nodes(lua_State *L, int index, size_t header_bytes,
-                                        int user_values);
+/* Gives memory for `count` nodes, and pushes one value, which may own that memory. */
+typedef mqrt_json_node *mqrt_json_push_room(lua_State *L, size_t count, void *context);
+
+/* Parses the string at `index`, or raises with the position of its first fault. It calls
+ * `push_room` once, and leaves that value on the stack. */
+mqrt_json_document mqrt_json_parse_nodes(lua_State *L, int index, mqrt_json_push_room *push_room,
+                                         void *context);
 
 static inline mqrt_str mqrt_json_source(const char *text, const mqrt_json_node *node)
 {

@@ -101,15 +101,13 @@ static mqrt_json_node *find_element(lua_State *L, int index, mqrt_view *self, lu
 {
     if (position < 1 || position > self->length_in_text)
         return NULL;
-    if (position < self->last_position) {
-        self->last_position = 1;
-        self->last_element = self->node + 1;
-    }
+    if (position < self->last_position)
+        self->last_position = self->last_distance = 1;
     uint32_t steps = (uint32_t)position - self->last_position;
     for (; self->last_position < position; self->last_position++)
-        self->last_element += self->last_element->span;
+        self->last_distance += self->node[self->last_distance].span;
     count_search(L, index, self, steps);
-    return self->last_element;
+    return &self->node[self->last_distance];
 }
 
 static bool escaped_key_is(lua_State *L, const char *text, const mqrt_json_node *key, mqrt_str name)
@@ -143,7 +141,7 @@ static mqrt_json_node *find_named(lua_State *L, int index, mqrt_view *self, mqrt
 }
 
 /* The node that the text has for a key, even if it was removed since; or NULL. */
-static mqrt_json_node *find(lua_State *L, int index, mqrt_view *self, int key)
+static inline mqrt_json_node *find(lua_State *L, int index, mqrt_view *self, int key)
 {
     if (self->has_index)
         return find_in_index(L, index, self, key);
@@ -166,7 +164,7 @@ static void init(mqrt_view *self, const char *text, mqrt_json_node *node, mqrt_v
                         .length = length,
                         .length_in_text = length,
                         .last_position = 1,
-                        .last_element = node + 1};
+                        .last_distance = 1};
 }
 
 static void push_new_child(lua_State *L, int index, mqrt_view *self, mqrt_json_node *node)
@@ -198,9 +196,8 @@ static void push_member(lua_State *L, int index, mqrt_view *self, mqrt_json_node
 }
 
 /* Returns the member's node, if the value that it pushes is the one in the text. */
-static const mqrt_json_node *get(lua_State *L, int index, int key)
+static inline const mqrt_json_node *get(lua_State *L, int index, mqrt_view *self, int key)
 {
-    mqrt_view *self = lua_touserdata(L, index);
     mqrt_json_node *node = find(L, index, self, key);
     if (node) {
         push_member(L, index, self, node);
@@ -217,7 +214,7 @@ static const mqrt_json_node *get(lua_State *L, int index, int key)
 
 void mqrt_view_get(lua_State *L, int index, int key)
 {
-    get(L, index, key);
+    get(L, index, lua_touserdata(L, index), key);
 }
 
 /* Pushes the next key that the text has, or that an array has, and returns false after the last.
@@ -259,14 +256,14 @@ static bool next_added(lua_State *L, int index)
 
 void mqrt_view_push_members(lua_State *L, int index)
 {
-    const mqrt_view *self = lua_touserdata(L, index);
+    mqrt_view *self = lua_touserdata(L, index);
     luaL_checkstack(L, LUA_MINSTACK, NULL);
     lua_createtable(L, (int)self->length, 0);
     int table = lua_gettop(L);
     if (self->is_array)
         mqrt_value_mark(L, table, MQRT_ARRAY_MARK);
     for (lua_Integer step = 0; push_next_key(L, index, &step);) {
-        const mqrt_json_node *node = get(L, index, table + 1);
+        const mqrt_json_node *node = get(L, index, self, table + 1);
         if (node)
             mqrt_json_remember_number(L, table, self->text, node);
         lua_rawset(L, table);
@@ -363,8 +360,9 @@ static int set_member(lua_State *L)
 
 static int get_member(lua_State *L)
 {
-    get(L, 1, 2);
-    if (mqrt_value_is_null(L, -1))
+    mqrt_view *self = lua_touserdata(L, 1);
+    const mqrt_json_node *node = get(L, 1, self, 2);
+    if (node ? self->text[node->start] == 'n' : mqrt_value_is_null(L, -1))
         lua_pushnil(L);
     return 1;
 }
@@ -388,7 +386,7 @@ static int next_pair(lua_State *L)
         if (push_next_key(L, 1, &step)) {
             lua_pushinteger(L, step);
             lua_replace(L, STEP);
-            get(L, 1, 2);
+            mqrt_view_get(L, 1, 2);
         } else {
             lua_pushvalue(L, ADDED_KEY);
             if (!next_added(L, 1))
@@ -445,9 +443,17 @@ mqrt_view *mqrt_view_test(lua_State *L, int index)
     return is_view ? lua_touserdata(L, index) : NULL;
 }
 
+/* The nodes follow the view of the whole text, in one userdata. */
+static mqrt_json_node *push_room(lua_State *L, size_t count, void *context)
+{
+    (void)context;
+    mqrt_view *self = lua_newuserdatauv(L, sizeof *self + count * sizeof(mqrt_json_node), TEXT);
+    return (mqrt_json_node *)(self + 1);
+}
+
 void mqrt_view_push(lua_State *L, int index)
 {
-    mqrt_json_document document = mqrt_json_push_nodes(L, index, sizeof(mqrt_view), TEXT);
+    mqrt_json_document document = mqrt_json_parse_nodes(L, index, push_room, NULL);
     if (!mqrt_json_is_container(document.text, document.root)) {
         mqrt_json_push_scalar(L, document.text, document.root);
         if (mqrt_value_is_null(L, -1)) {

@@ -15,8 +15,8 @@ typedef struct mqrt_view {
     uint8_t long_searches;
     /* The rest is for arrays. Positions count from 1. */
     uint32_t length, length_in_text;
-    uint32_t last_position; /* The element that was found last, from which a loop goes on. */
-    mqrt_json_node *last_element;
+    /* The element that was found last, from which a loop goes on, and its distance from `node`. */
+    uint32_t last_position, last_distance;
 } mqrt_view;
 
 /* What a node can have attached. */
