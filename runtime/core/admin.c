@@ -136,6 +136,8 @@ static void write_queue_info(mqrt_buf *json, const mqrt_pq *pq)
 static void report_running_info(const caller *to, mqrt_group *group)
 {
     hear_of_reset(to, group);
+    if (mqrt_frame_get(to->request, "mqrtSameId").at)
+        mqrt_admission_note_waiter(group);
     mqrt_buf body = {0};
     mqrt_json_write(&body, "{'properties':");
     write_properties(&body, to, group);

@@ -8,6 +8,8 @@ enum {
     /* A member answers from its I/O thread. The connection of a dead machine never does. */
     LIFE_SIGN_TIMEOUT_MS = 1000,
     POLL_MS = 400,
+    /* A process that waits for our id asks again well within this. */
+    WAITER_MEMORY_MS = 3000,
     /* Keeps apart two processes that step back at the same moment. */
     JITTER_MS = 1000,
 };
@@ -32,6 +34,7 @@ static void ask(mqrt_seat *seat, int code, int64_t timeout_ms, mqrt_rpc_fn *done
     if (code == MQRT_REQ_RUNNING_INFO) {
         mqrt_frame_set(&request, "clientId", seat->group->core->id);
         mqrt_frame_set(&request, "jstackEnable", "false");
+        mqrt_frame_set(&request, "mqrtSameId", "true");
     }
     mqrt_rpc_send(&seat->rpc, seat->peer, &request, timeout_ms, done);
 }
@@ -174,7 +177,7 @@ static void on_life_sign(mqrt_rpc *rpc, mqrt_reply *reply)
         return;
     }
     /* An account that may not ask waits until the broker drops the other connection. */
-    seat->admission.id_in_use = reply->code == MQRT_SUCCESS || mqrt_reply_is_refusal(reply);
+    seat->admission.id_in_use |= reply->code == MQRT_SUCCESS || mqrt_reply_is_refusal(reply);
     if (seat->admission.id_in_use && !seat->group->admitted)
         step_back(seat);
     else
@@ -216,10 +219,25 @@ static void on_members(mqrt_rpc *rpc, mqrt_reply *reply)
     admission->same_ids = same_ids;
     if (same_ids == 0)
         check_waiting_time(seat);
-    else if (admission->id_in_use)
-        step_back(seat);
     else
         ask(seat, MQRT_REQ_RUNNING_INFO, LIFE_SIGN_TIMEOUT_MS, on_life_sign);
+}
+
+void mqrt_admission_note_waiter(mqrt_group *group)
+{
+    group->waiter_until_ms = group->core->now_ms + WAITER_MEMORY_MS;
+    mqrt_complain(group->core, MQRT_WARN,
+                  "%s: another process has the id %s too, and waits until this one stops; give "
+                  "each its own --id",
+                  group->name, group->core->id);
+}
+
+bool mqrt_admission_is_id_shared(const mqrt_group *group)
+{
+    MQRT_EACH (seat, group->seats)
+        if (seat->admission.id_in_use && !group->admitted)
+            return true;
+    return group->waiter_until_ms > group->core->now_ms;
 }
 
 /* ---- The steps ---- */

@@ -40,4 +40,10 @@ bool mqrt_admission_confirm(mqrt_seat *seat);
 /* A seat has passed its checks, or is out of reach: sees whether the filters count as compared. */
 void mqrt_admission_review(mqrt_group *group);
 
+/* A process with our id has asked whether we are alive. */
+void mqrt_admission_note_waiter(mqrt_group *group);
+
+/* Whether this process waits for another with its id, or another waits for this one. */
+bool mqrt_admission_is_id_shared(const mqrt_group *group);
+
 #endif

@@ -46,7 +46,8 @@ struct mqrt_group {
     bool compared; /* It takes every topic that the other members took, or need not. */
     int64_t subscribed_epoch_ms;
     int64_t routing_until_ms;
-    int64_t busy_ms; /* When it last had something to do. */
+    int64_t waiter_until_ms; /* Until then, another process counts as waiting for our id. */
+    int64_t busy_ms;         /* When it last had something to do. */
 
     MQRT_VEC(mqrt_feed *) feeds; /* By topic. */
     MQRT_VEC(mqrt_seat *) seats;

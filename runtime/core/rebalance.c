@@ -160,8 +160,8 @@ static void report_repeated_id(const mqrt_group *group)
     const char *id = group->rebalance.roster.repeated;
     if (id)
         mqrt_complain(group->core, MQRT_ERROR,
-                      "%s: two members have the id %s, so both consume the same queues; give each "
-                      "its own --id (after a network break this passes within two minutes)",
+                      "%s: two members have the id %s, so both may consume the same queues; give "
+                      "each its own --id (after a network break this passes within two minutes)",
                       group->name, id);
 }
 

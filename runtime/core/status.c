@@ -136,19 +136,13 @@ static void write_members(mqrt_buf *json, const mqrt_roster *roster)
     mqrt_json_write(json, "]");
 }
 
-static const char *repeated_id(const mqrt_group *group)
-{
-    MQRT_EACH (seat, group->seats)
-        if (seat->admission.id_in_use && !group->admitted)
-            return group->core->id;
-    return group->rebalance.roster.repeated;
-}
-
 static void write_cluster(mqrt_buf *json, const mqrt_group *group)
 {
     write_members(json, &group->rebalance.roster);
-    if (repeated_id(group))
-        mqrt_json_write(json, ",'repeated_id':%s", repeated_id(group));
+    const char *repeated_id =
+        mqrt_admission_is_id_shared(group) ? group->core->id : group->rebalance.roster.repeated;
+    if (repeated_id)
+        mqrt_json_write(json, ",'repeated_id':%s", repeated_id);
     mqrt_json_write(json, ",'subscriptions':[");
     MQRT_EACH (feed, group->feeds)
         if (feed->subscribed && !feed->is_retry)

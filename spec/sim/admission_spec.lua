@@ -164,7 +164,8 @@ describe("a process whose id is in use", function()
     end
     cluster:advance(60)
     assert.truthy(logged(second, "another running member has the id A"))
-    assert.equal("A", second:status().groups[1].repeated_id)
+    assert.truthy(logged(first, "another process has the id A too"))
+    assert.same({ "A", "A" }, { first:status().groups[1].repeated_id, second:status().groups[1].repeated_id })
     stop_watching()
 
     first:leave()
