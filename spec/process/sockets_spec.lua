@@ -80,8 +80,11 @@ if not process.SANITIZED then
     it("is reached at its second, by a later HTTP request", function()
       local port = process.lua({ files.ROOT .. "/spec/support/http_server.lua" }):wait_for "port (%d+)\n"
       local options = [[handler = function()
-        repeat until mqrt.http.request { url = "http://two.invalid:%s/", timeout = 0.3 }
-        print "answered"
+        for _ = 1, 30 do -- Fewer than the silent server's backlog, which would then stop accepting.
+          if mqrt.http.request { url = "http://two.invalid:%s/", timeout = 0.3 } then
+            return print "answered"
+          end
+        end
       end]]
       local child = scripted.run(options:format(port), "x\n", { env = environment(port) })
       assert.equal("answered\n", child:succeed())
