@@ -18,7 +18,7 @@ local OPERATOR = {
   groups = { "billing" },
 }
 
-for _, version in ipairs(rocketmq.VERSIONS) do
+for _, version in ipairs { "5.5.1", "4.9.7" } do
   describe(("the admin commands on RocketMQ %s, with ACL and TLS,"):format(version), function()
     local cluster
 

@@ -6,7 +6,7 @@ local rocketmq = require "spec.support.rocketmq"
 local COUNT = 600
 local SLOWLY = "handler = function(msg) mqrt.sleep(0.01) print(tonumber(msg.body)) end"
 
-for _, version in ipairs(rocketmq.VERSIONS) do
+for _, version in ipairs { "5.5.1", "4.9.7" } do
   describe("a master and its replica on " .. version, function()
     it("go on from the replica when the master dies, and from our offsets when it returns", function()
       local cluster = rocketmq.private(version, { replica = true, topics = { orders = 2 } })

@@ -47,8 +47,8 @@ local SETTINGS_THAT_REFUSE = {
 ---@class mqrt.Cluster
 ---@field client mqrt.Client
 ---@field namespace string?
----@field reader string The group under whose name messages are read.
----@field spare_reader string? Takes its place if a broker refuses it.
+---@field spare_reader string? The group under whose name messages are read if a broker refuses the usual one.
+---@field readers table<string, string> The groups that have taken the usual one's place, by topic.
 ---@field silent table<string, true> Name servers that have not answered.
 local Cluster = {}
 Cluster.__index = Cluster
@@ -57,9 +57,7 @@ Cluster.__index = Cluster
 ---@return mqrt.Cluster
 function cluster.open(args)
   local opened = client.open(args)
-  -- Every broker has this group. A pull under a real one could swallow the news of a reset.
-  local self = { client = opened, namespace = opened.settings.namespace, reader = "TOOLS_CONSUMER" }
-  self.silent = {}
+  local self = { client = opened, namespace = opened.settings.namespace, readers = {}, silent = {} }
   return setmetatable(self, Cluster)
 end
 

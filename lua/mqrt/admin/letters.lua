@@ -4,6 +4,7 @@
 -- so it outlives it. And the group's offset in the dead-letter queue, the mark, is kept at the first letter
 -- with no copy, which spares later runs most of the search for them.
 
+local command = require "mqrt.admin.command"
 local progress = require "mqrt.admin.progress"
 local queues = require "mqrt.admin.queue"
 
@@ -56,12 +57,15 @@ end
 ---@param group mqrt.Group
 ---@param queue mqrt.RoutedQueue
 ---@return integer count Of the letters that have not been given back.
----@return boolean is_exact False if there was too much to read, so that it may be too high.
+---@return boolean is_exact False if the copies are too many or may not be read, so that it may be too high.
 function letters.count(group, queue)
   local _, mark, max = letters.bounds(group, queue)
   local oldest = mark < max and queues.pull(group.cluster, queue, mark, { count = 1 }).records[1]
-  local copied, count =
-    not oldest and {} or letters.find_copied(group, queue.broker, oldest, COUNT_READS_MAX), max - mark
+  if not oldest then
+    return max - mark, true
+  end
+  local count, _, copied =
+    max - mark, command.try(letters.find_copied, group, queue.broker, oldest, COUNT_READS_MAX)
   if not copied or next(copied) and count > COUNT_READS_MAX then
     return count, false
   end

@@ -20,6 +20,9 @@ local HOLD_MS, HELD_TIMEOUT = 15000, 30
 -- Seconds until a member pulls a queue again: one that was told of a reset, and one whose pull is held.
 local MEMBER_PULL_SOON, MEMBER_PULL_LATEST = 1, 21
 
+-- Every broker has this group. A pull under a real one could take the news of a reset from its members.
+local USUAL_READER = "TOOLS_CONSUMER"
+
 -- A filter that no message passes, for a reply that has the bounds and no body.
 local NO_TAG = "mqrt-no-such-tag"
 
@@ -40,7 +43,7 @@ local NO_TAG = "mqrt-no-such-tag"
 ---@param queue mqrt.RoutedQueue
 ---@param offset integer
 local function pass_reset_on(cluster, queue, offset)
-  local group = groups.new(cluster, cluster.reader)
+  local group = groups.new(cluster, cluster.readers[queue.topic] or USUAL_READER)
   local move = { topic = queue.topic, broker = queue.broker, id = queue.id, to = offset }
   move.at = { name = queue.broker, address = queue.at.address, is_5 = true }
   local failure, told_at_once = command.try(function()
@@ -70,7 +73,7 @@ end
 ---@param options mqrt.PullOptions
 ---@return fun(): mqrt.Pulled await
 function queues.start_pull(cluster, queue, offset, options)
-  local reader = cluster.reader
+  local reader = cluster.readers[queue.topic] or USUAL_READER
   local question = {
     request = "pull",
     to = "read " .. cluster:label(queue),
@@ -90,8 +93,10 @@ function queues.start_pull(cluster, queue, offset, options)
   return function()
     local reply, err = parallel.await(call)
     local is_refused = reply and (clusters.is_refusal(reply) or reply.code == REPLIES.no_group)
-    if is_refused and reader ~= (cluster.spare_reader or reader) then
-      cluster.reader = cluster.spare_reader
+    -- With ACL, 5.5 lets a retry topic be read only under the name of its own group.
+    local spare = queue.topic:match "^%%RETRY%%(.+)" or cluster.spare_reader or reader
+    if is_refused and reader ~= spare then
+      cluster.readers[queue.topic] = spare
       return queues.pull(cluster, queue, offset, options)
     end
     reply = cluster:check(queue.at, question, reply, err)
