@@ -50,7 +50,7 @@ for _, version in ipairs { "5.5.1", "5.3.3" } do
     end)
 
     before_each(function()
-      prepare(2)
+      prepare(1)
     end)
 
     it(
@@ -75,14 +75,14 @@ for _, version in ipairs { "5.5.1", "5.3.3" } do
     end)
 
     it("starts at a time", function()
-      client:send(topic, 100)
+      client:send(topic, 101)
       loop.sleep(0.01)
-      client:send(topic, 100, { first = 100 })
+      client:send(topic, 99, { first = 101 })
       local first_ms = math.huge
       for _, record in ipairs(client:read(topic)) do
-        first_ms = tonumber(record.body) >= 100 and math.min(first_ms, record.stored_ms) or first_ms
+        first_ms = tonumber(record.body) >= 101 and math.min(first_ms, record.stored_ms) or first_ms
       end
-      assert_handles(start("from = $at", { at = first_ms / 1000 }), 100, 100)
+      assert_handles(start("from = $at", { at = first_ms / 1000 }), 101, 99)
     end)
 
     it('starts at "last"', function()
@@ -94,6 +94,7 @@ for _, version in ipairs { "5.5.1", "5.3.3" } do
     end)
 
     it("goes on from the commit after a switch from pulling, not from the read-ahead", function()
+      prepare(2)
       set_mode "PULL"
       client:send(topic, 600)
       local member = start("", { pause = 0.005 })
@@ -111,7 +112,7 @@ for _, version in ipairs { "5.5.1", "5.3.3" } do
         where = function(request)
           return request.ext.topic == topic and request.ext.suspendTimeoutMillis ~= "0"
         end,
-      }, 2)
+      })
       set_mode "POP"
       member:wait_for "/%-1"
       client:send(topic, 10)
