@@ -8,16 +8,29 @@ local names = require "mqrt.names"
 
 local offset_file = {}
 
-local FORMAT, VERSION = "mqrt offsets", 1
+local FORMAT, VERSION = "mqrt offsets", 2
 local MAX_QUEUE_ID = 16383
+local MAX_HASH = 0x7FFFFFFF
+local MAX_EPOCH_MS = 1 << 53
 local MAX_NAME_BYTES = 100
+
+---The last message that was read from a queue.
+---@class mqrt.Mark
+---@field offset integer
+---@field stored_ms integer
+---@field host_hash integer
+---@field id_hash integer
 
 ---@class mqrt.StoredOffset: mqrt.Queue
 ---@field offset integer The next to consume.
+---@field last? mqrt.Mark
 
----@class mqrt.OffsetFile
----@field namesrv string[] Tells which cluster the offsets belong to.
+---@class mqrt.Progress
+---@field started { topic: string, epoch_ms: integer }[] When each topic was first subscribed to.
 ---@field offsets mqrt.StoredOffset[]
+
+---@class mqrt.OffsetFile: mqrt.Progress
+---@field namesrv string[] Tells which cluster the offsets belong to.
 
 ---@param text string
 ---@return string name Safe in a path, and no other text's.
@@ -40,11 +53,14 @@ end
 function offset_file.encode(contents)
   local lines = {}
   for index, entry in ipairs(contents.offsets) do
-    local line = '\n  {"topic":%s,"broker":%s,"id":%d,"offset":%d}'
-    lines[index] = line:format(json.encode(entry.topic), json.encode(entry.broker), entry.id, entry.offset)
+    local line = '\n  {"topic":%s,"broker":%s,"id":%d,"offset":%d%s}'
+    local last = entry.last and ',"last":' .. json.encode(entry.last) or ""
+    lines[index] =
+      line:format(json.encode(entry.topic), json.encode(entry.broker), entry.id, entry.offset, last)
   end
-  local text = '{"format":"%s","version":%d,"namesrv":%s,"offsets":[%s\n]}\n'
-  return text:format(FORMAT, VERSION, json.encode(contents.namesrv), table.concat(lines, ","))
+  local text = '{"format":"%s","version":%d,"namesrv":%s,"started":%s,"offsets":[%s\n]}\n'
+  local namesrv, started = json.encode(contents.namesrv), json.encode(json.array(contents.started))
+  return text:format(FORMAT, VERSION, namesrv, started, table.concat(lines, ","))
 end
 
 ---@param value any
@@ -70,6 +86,16 @@ local function is_entry(entry)
     and is_count(entry.offset, math.maxinteger)
 end
 
+---@param mark any
+---@return boolean
+local function is_mark(mark)
+  return type(mark) == "table"
+    and is_count(mark.offset, math.maxinteger)
+    and is_count(mark.stored_ms, MAX_EPOCH_MS)
+    and is_count(mark.host_hash, MAX_HASH)
+    and is_count(mark.id_hash, MAX_HASH)
+end
+
 ---@param value any As JSON gave it.
 ---@return boolean
 local function is_list(value)
@@ -81,6 +107,13 @@ end
 local function find_damage(contents)
   if not is_list(contents.namesrv) or not is_list(contents.offsets) then
     return "namesrv and offsets must be lists"
+  elseif not is_list(contents.started) then
+    return "started must be a list"
+  end
+  for index, entry in ipairs(contents.started) do
+    if type(entry) ~= "table" or not is_text(entry.topic) or not is_count(entry.epoch_ms, MAX_EPOCH_MS) then
+      return ("item %d of started needs a topic, and a whole number for epoch_ms"):format(index)
+    end
   end
   for index, address in ipairs(contents.namesrv) do
     if not is_text(address) then
@@ -91,6 +124,8 @@ local function find_damage(contents)
   for index, entry in ipairs(contents.offsets) do
     if not is_entry(entry) then
       return ("item %d of offsets needs a topic, a broker, and whole numbers for id and offset"):format(index)
+    elseif entry.last ~= nil and not is_mark(entry.last) then
+      return ("last, in item %d of offsets, is not as mqrt wrote it; it may be deleted"):format(index)
     elseif seen[names.queue(entry)] then
       return names.queue(entry) .. " is listed twice"
     end
@@ -115,8 +150,11 @@ function offset_file.decode(bytes, path)
     return damaged(contents)
   elseif type(contents) ~= "table" or contents.format ~= FORMAT or not math.type(contents.version) then
     return damaged "it does not state its format and version"
+  elseif contents.version == 1 then
+    contents.started = {}
   elseif contents.version ~= VERSION then
-    return nil, ("%s has version %s, and this mqrt reads version %d"):format(path, contents.version, VERSION)
+    return nil,
+      ("%s has version %s, and this mqrt reads up to version %d"):format(path, contents.version, VERSION)
   end
   local problem = find_damage(contents)
   if problem then

@@ -49,7 +49,8 @@ function origin.place(value, now)
   if value == "first" or value == "last" then
     return value
   elseif AMBIGUOUS[word] then
-    local text = '%s is ambiguous, since Java starts at the end in spite of that name; write "first" or "last"'
+    local text =
+      '%s is ambiguous, since Java starts at the end in spite of that name; write "first" or "last"'
     return nil, text:format(suggest.show(value))
   elseif type(value) == "table" then
     local stranger = suggest.stranger(value, { "time" })
@@ -98,7 +99,7 @@ end
 ---@return mqrt.Position
 local function built_in(place, at)
   if at.reason == "out_of_range" then
-    return at.stored and within(at.stored, at) or "first"
+    return at.min -- An offset past the end is another log's, so all of this log may be unread.
   elseif at.reason == "new_queue" and place == "last" then
     return "first" -- The group is older than the queue, so none of its messages is history.
   end

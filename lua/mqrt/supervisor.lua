@@ -140,7 +140,7 @@ end
 ---@param allow_resubscribe? boolean For one reload. The process's flag counts too.
 ---@return mqrt.GroupOptions
 function Supervisor:group_options(group, allow_resubscribe)
-  local options = groups.options(self.consumers[group], self.settings.namespace, self.version.hash)
+  local options = groups.options(self.consumers[group], self.settings.namespace, self.version)
   options.allow_resubscribe = allow_resubscribe or self.flags.allow_resubscribe
   return options
 end

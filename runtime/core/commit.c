@@ -14,6 +14,8 @@ int64_t mqrt_commit_point(const mqrt_pq *pq)
 {
     const mqrt_slot *head = mqrt_window_head(&pq->window);
     int64_t point = head ? head->place : pq->window.end;
+    if (pq->log_check.state == MQRT_LOG_GOING_BACK)
+        point = MQRT_MIN(point, pq->log_check.back_to);
     MQRT_LIST_EACH (hold, pq->lane.holds, mqrt_hold, in_lane)
         point = MQRT_MIN(point, hold->offset);
     return point;
@@ -134,7 +136,7 @@ static void commit_to_broker(mqrt_pq *pq)
 {
     mqrt_seat *seat = pq->seat;
     /* Without the lock, the commit could undo a new owner's. Getting it back steps the queue. */
-    if (!mqrt_seat_is_joined(seat) || !mqrt_fence_admits(pq))
+    if (!mqrt_seat_is_joined(seat) || !mqrt_fence_admits(pq) || !mqrt_log_check_allows_commit(pq))
         return;
     mqrt_primer *primer = primer_of(seat, pq->feed);
     if (!primer->is_primed) {

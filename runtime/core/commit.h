@@ -30,7 +30,7 @@ typedef struct mqrt_primer {
     const mqrt_pq *trying;
 } mqrt_primer;
 
-/* The lowest offset that is unfinished, or polled and not committed. */
+/* The lowest offset that is unfinished, polled and not committed, or to be read again. */
 int64_t mqrt_commit_point(const mqrt_pq *pq);
 
 /* Commits soon if there is progress; at once if the queue is being handed over. */

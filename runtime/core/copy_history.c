@@ -31,11 +31,11 @@ struct mqrt_copy_history {
     mqrt_pq *pq;
     entry entries[MAX_ENTRIES]; /* Oldest first. */
     size_t count;
-    int64_t lost_place; /* The lowest offset whose copy is gone, or INT64_MAX. */
+    int64_t lost_place; /* The lowest offset whose copy is gone, or MQRT_NEVER. */
     int64_t asked_log_offset;
     int failures;
     mqrt_rpc rpc;
-    mqrt_timer timer; /* The queue cannot go back while it is being stepped. */
+    mqrt_copies_checked_fn *done;
 };
 
 static uint64_t hash_id(const mqrt_record *record)
@@ -97,12 +97,12 @@ void mqrt_copy_history_add(const mqrt_slot *slot, const mqrt_record *record, boo
     int64_t log_offset = log_offset_in(mqrt_frame_get(reply->frame, "msgId"));
     if (pq->popped || log_offset < 0)
         return;
-    if (!pq->lane.copies) {
-        pq->lane.copies = MQRT_NEW(mqrt_copy_history);
-        pq->lane.copies->pq = pq;
-        pq->lane.copies->lost_place = INT64_MAX;
+    if (!pq->log_check.copies) {
+        pq->log_check.copies = MQRT_NEW(mqrt_copy_history);
+        pq->log_check.copies->pq = pq;
+        pq->log_check.copies->lost_place = MQRT_NEVER;
     }
-    mqrt_copy_history *history = pq->lane.copies;
+    mqrt_copy_history *history = pq->log_check.copies;
     int64_t now_ms = pq->group->core->now_ms;
     if (history->count == MAX_ENTRIES)
         make_room(history, now_ms);
@@ -118,12 +118,21 @@ void mqrt_copy_history_add(const mqrt_slot *slot, const mqrt_record *record, boo
     };
 }
 
+void mqrt_copy_history_cancel(mqrt_copy_history *history)
+{
+    if (history)
+        mqrt_rpc_cancel(&history->rpc);
+}
+
+void mqrt_copy_history_forget_lost(mqrt_copy_history *history)
+{
+    if (history)
+        history->lost_place = MQRT_NEVER;
+}
+
 void mqrt_copy_history_free(mqrt_copy_history *history)
 {
-    if (!history)
-        return;
-    mqrt_rpc_cancel(&history->rpc);
-    mqrt_cancel(history->pq->group->core, &history->timer);
+    mqrt_copy_history_cancel(history);
     free(history);
 }
 
@@ -150,32 +159,6 @@ static bool has_survived(const entry *copy, const mqrt_reply *reply)
            hash_id(&record) == copy->id_hash;
 }
 
-/* The queue's own offset is checked against the new log first. A pull's reply shows that it was. */
-static bool may_check(const mqrt_pq *pq)
-{
-    return pq->state == MQRT_PQ_RUNNING && mqrt_seat_is_joined(pq->seat) &&
-           pq->seat->broker->is_master && pq->puller.heard_ms >= pq->seat->joined_ms;
-}
-
-/* The originals may be gone too, and then the queue has already gone back past them. */
-static void go_back(mqrt_timer *timer)
-{
-    mqrt_copy_history *history = MQRT_OWNER(timer, mqrt_copy_history, timer);
-    mqrt_pq *pq = history->pq;
-    if (!may_check(pq))
-        return;
-    int64_t place = history->lost_place, point = mqrt_commit_point(pq);
-    history->lost_place = INT64_MAX;
-    if (place >= pq->window.end)
-        return;
-    place = MQRT_MIN(place, point);
-    mqrt_say(pq->group->core, MQRT_WARN,
-             MQRT_PQ_FORMAT ": the broker may have lost retries or dead letters that it had "
-                            "accepted, so going back from offset %lld to %lld",
-             MQRT_PQ_ARGS(pq), (long long)point, (long long)place);
-    mqrt_pq_rewind(pq, place);
-}
-
 static void on_looked_up(mqrt_rpc *rpc, mqrt_reply *reply)
 {
     mqrt_copy_history *history = MQRT_OWNER(rpc, mqrt_copy_history, rpc);
@@ -192,20 +175,22 @@ static void on_looked_up(mqrt_rpc *rpc, mqrt_reply *reply)
             remove_entry(history, (size_t)(copy - history->entries));
         }
     }
-    mqrt_lane_step_soon(&history->pq->lane);
+    /* Another check follows the next connection. */
+    if (reply->peer->connection)
+        mqrt_copy_history_check(history, history->done);
+    else
+        mqrt_pq_step(history->pq);
 }
 
-void mqrt_copy_history_review(mqrt_copy_history *history)
+void mqrt_copy_history_check(mqrt_copy_history *history, mqrt_copies_checked_fn *done)
 {
     mqrt_pq *pq = history->pq;
+    history->done = done;
     while (history->count && pq->group->core->now_ms - history->entries[0].copied_ms > KEPT_MS)
         remove_entry(history, 0);
-    if (mqrt_rpc_is_busy(&history->rpc) || !may_check(pq))
-        return;
     const entry *copy = find_unchecked(history);
     if (!copy) {
-        if (history->lost_place != INT64_MAX)
-            mqrt_within(pq->group->core, &history->timer, 0, go_back);
+        done(pq, history->lost_place);
         return;
     }
     mqrt_frame request = {.code = MQRT_REQ_VIEW_MESSAGE};

@@ -14,10 +14,15 @@ typedef struct mqrt_copy_history mqrt_copy_history;
 void mqrt_copy_history_add(const mqrt_slot *slot, const mqrt_record *record, bool is_dead,
                            const mqrt_reply *reply);
 
-/* Starts a look-up if one is needed. */
-void mqrt_copy_history_review(mqrt_copy_history *history);
+/* `first_lost` is the lowest offset whose copy is gone, or MQRT_NEVER. */
+typedef void mqrt_copies_checked_fn(mqrt_pq *pq, int64_t first_lost);
 
-/* NULL is ignored. */
+/* Looks up the copies that were stored over another connection. It may call `done` at once. */
+void mqrt_copy_history_check(mqrt_copy_history *history, mqrt_copies_checked_fn *done);
+
+/* These three ignore NULL. Lost copies are reported by every check until they are forgotten. */
+void mqrt_copy_history_forget_lost(mqrt_copy_history *history);
+void mqrt_copy_history_cancel(mqrt_copy_history *history);
 void mqrt_copy_history_free(mqrt_copy_history *history);
 
 #endif

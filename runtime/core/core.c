@@ -128,7 +128,7 @@ void mqrt_core_review(mqrt_core *core)
 {
     bool ready = !core->stopping, finished = !core->stopping, stopped = core->stopping;
     MQRT_EACH (group, core->groups) {
-        ready = ready && group->rebalance.settled;
+        ready = ready && mqrt_group_is_ready(group);
         finished = finished && mqrt_group_is_finished(group);
         stopped = stopped && group->state == MQRT_GROUP_STOPPED;
     }

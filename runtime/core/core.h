@@ -115,6 +115,8 @@ typedef struct mqrt_tuning {
     mqrt_position to;  /* Nothing, last or a time. */
     bool polled;       /* A pull consumer: see mqrt_worker_commit. */
     bool from_first; /* `from` is plain "first", so it does not matter whether the group is new. */
+    bool from_last;  /* `from` is plain "last": see start_time.h. */
+    int64_t loaded_epoch_ms; /* When this version of the script began to load. */
     bool has_resume;
     bool has_key;         /* The script computes the keys of MQRT_BY_KEY. */
     bool has_notices;     /* It has on_assign or on_revoke. */
@@ -140,10 +142,18 @@ mqrt_group *mqrt_group_new(mqrt_core *core, const mqrt_group_options *options);
 /* Takes new subscriptions and tuning, and rebalances. The name, mode and order stay. */
 void mqrt_group_update(mqrt_group *group, const mqrt_group_options *options);
 
-/* Broadcasting keeps its offsets outside the broker. Restore them before joining. After
- * MQRT_NEWS_OFFSETS, and once stopped, save those of mqrt_group_offsets, which appends a JSON list
- * of {"topic","broker","id","offset"}. */
-void mqrt_group_restore(mqrt_group *group, const mqrt_queue *queue, int64_t offset);
+/* A message that was read, by which its log can be recognised. */
+typedef struct mqrt_mark {
+    int64_t offset, log_offset, stored_ms;
+    int32_t host_hash, id_hash; /* Of the master that stored it, and of its id. */
+} mqrt_mark;
+
+/* Broadcasting keeps its offsets outside the broker. Restore them before joining; `last` may be
+ * NULL. After MQRT_NEWS_OFFSETS, and once stopped, save what mqrt_group_offsets appends: the fields
+ * "started" and "offsets" of the offset file, as a JSON object. */
+void mqrt_group_restore(mqrt_group *group, const mqrt_queue *queue, int64_t offset,
+                        const mqrt_mark *last);
+void mqrt_group_restore_start(mqrt_group *group, const char *topic, int64_t epoch_ms);
 void mqrt_group_offsets(const mqrt_group *group, mqrt_buf *json);
 
 void mqrt_group_join(mqrt_group *group);
@@ -170,7 +180,7 @@ void mqrt_group_view(const mqrt_group *group, mqrt_buf *json);
 void mqrt_core_stop(mqrt_core *core);
 
 typedef enum mqrt_news {
-    MQRT_NEWS_READY = 1,    /* Every group has joined and rebalanced. Comes once. */
+    MQRT_NEWS_READY = 1,    /* Every group has rebalanced, and would get a new message. Once. */
     MQRT_NEWS_OFFSETS = 2,  /* A broadcasting group's offsets moved. */
     MQRT_NEWS_FINISHED = 4, /* Every group has reached its `to`. */
     MQRT_NEWS_REFUSED = 8,  /* The cluster cannot run the script as written. The log says why. */

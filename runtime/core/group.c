@@ -47,6 +47,7 @@ static mqrt_feed *add_feed(mqrt_group *group, const char *topic)
         return feed;
     feed = MQRT_NEW(mqrt_feed);
     feed->group = group;
+    feed->start_time.epoch_ms = group->tuning.loaded_epoch_ms;
     feed->route = mqrt_route_of(group->core, topic);
     feed->is_retry = mqrt_group_is_clustered(group) && strcmp(topic, group->retry_topic) == 0;
     MQRT_PUSH(group->feeds, feed);
@@ -77,6 +78,15 @@ static const mqrt_subscription *subscription_to(const mqrt_group_options *option
     return NULL;
 }
 
+static void drop_queues(mqrt_feed *feed)
+{
+    mqrt_survey_cancel(feed);
+    mqrt_start_time_cancel(feed);
+    mqrt_start_log_flush(feed);
+    MQRT_EACH (pq, feed->queues)
+        mqrt_pq_want(pq, false);
+}
+
 /* Says whether anything changed. NULL unsubscribes. */
 static bool subscribe(mqrt_feed *feed, const mqrt_subscription *wanted)
 {
@@ -84,8 +94,7 @@ static bool subscribe(mqrt_feed *feed, const mqrt_subscription *wanted)
     feed->subscribed = wanted != NULL;
     if (!wanted) {
         feed->compared = false;
-        MQRT_EACH (pq, feed->queues)
-            mqrt_pq_want(pq, false);
+        drop_queues(feed);
         return was_subscribed;
     }
     const char *expression = wanted->expression && *wanted->expression ? wanted->expression : "*";
@@ -161,8 +170,21 @@ mqrt_group *mqrt_group_new(mqrt_core *core, const mqrt_group_options *options)
     return group;
 }
 
+static void forget_ends(mqrt_group *group)
+{
+    MQRT_EACH (feed, group->feeds) {
+        MQRT_EACH (pq, feed->queues) {
+            mqrt_puller_abandon(&pq->puller);
+            pq->puller.bound = MQRT_NEVER;
+            pq->puller.at_end = pq->puller.at_bound = false;
+            mqrt_pq_step(pq);
+        }
+    }
+}
+
 void mqrt_group_update(mqrt_group *group, const mqrt_group_options *options)
 {
+    mqrt_position old_end = group->tuning.to;
     group->tuning = options->tuning;
     group->tuning.batch_size = MQRT_MAX(group->tuning.batch_size, 1);
     if (group->state > MQRT_GROUP_JOINED)
@@ -173,6 +195,8 @@ void mqrt_group_update(mqrt_group *group, const mqrt_group_options *options)
     if (resubscribed)
         MQRT_EACH (seat, group->seats)
             mqrt_seat_resubscribe(seat);
+    if (old_end.kind != group->tuning.to.kind || old_end.value != group->tuning.to.value)
+        forget_ends(group);
     mqrt_inbox_retune(&group->inbox);
     mqrt_group_rebalance(group);
 }
@@ -199,6 +223,7 @@ void mqrt_group_free(mqrt_group *group)
         mqrt_survey_cancel(feed);
         MQRT_EACH (pq, feed->queues)
             mqrt_pq_deinit(pq);
+        mqrt_start_time_deinit(feed);
     }
     mqrt_pull_queue_deinit(&group->pulls);
 
@@ -269,6 +294,8 @@ void mqrt_group_routed(mqrt_group *group, mqrt_route *route, bool changed)
 
     if (route->missing && !feed->is_retry) {
         feed->was_missing |= route->entries.count == 0;
+        if (route->entries.count == 0)
+            mqrt_start_time_await_topic(feed);
         mqrt_complain(group->core, MQRT_WARN,
                       "topic %s does not exist, or its brokers are down; waiting for it",
                       route->topic);
@@ -282,6 +309,13 @@ void mqrt_group_routed(mqrt_group *group, mqrt_route *route, bool changed)
     if (changed || !group->rebalance.settled)
         mqrt_rebalance_request(&group->rebalance);
     mqrt_group_review(group);
+}
+
+void mqrt_group_unknown_at(mqrt_group *group, const mqrt_peer *peer)
+{
+    MQRT_EACH (seat, group->seats)
+        if (seat->peer == peer)
+            mqrt_seat_remind(seat);
 }
 
 void mqrt_group_disconnected(mqrt_group *group, const mqrt_peer *peer, const char *why)
@@ -299,6 +333,28 @@ void mqrt_group_refuse(mqrt_group *group, const char *what, const char *why)
 }
 
 /* ---- Idling, finishing and stopping ---- */
+
+/* Whether the queue is about to get a start. Another member answers for one that it has locked. */
+static bool is_about_to_start(const mqrt_pq *pq)
+{
+    return mqrt_seat_is_joined(pq->seat) && !pq->feed->is_retry &&
+           (pq->state == MQRT_PQ_STARTING ||
+            (pq->state == MQRT_PQ_WAITING && !pq->lease.refused_since_ms));
+}
+
+/* Unless `from` is "first", a message that is sent before a queue has its start may be skipped. */
+bool mqrt_group_is_ready(const mqrt_group *group)
+{
+    if (!group->rebalance.settled || group->tuning.from_first)
+        return group->rebalance.settled;
+    MQRT_EACH (feed, group->feeds)
+        if (mqrt_start_time_is_unsaved(feed))
+            return false;
+    MQRT_LIST_EACH (pq, group->held, mqrt_pq, held)
+        if (is_about_to_start(pq))
+            return false;
+    return true;
+}
 
 static bool has_all_its_queues(const mqrt_group *group)
 {
@@ -377,11 +433,8 @@ static bool is_routing(const mqrt_group *group)
 static void give_queues(mqrt_group *group)
 {
     group->state = MQRT_GROUP_GIVING;
-    MQRT_EACH (feed, group->feeds) {
-        mqrt_survey_cancel(feed);
-        MQRT_EACH (pq, feed->queues)
-            mqrt_pq_want(pq, false);
-    }
+    MQRT_EACH (feed, group->feeds)
+        drop_queues(feed);
 }
 
 static void on_review(mqrt_timer *timer)
@@ -426,13 +479,22 @@ void mqrt_group_stop(mqrt_group *group)
 
 /* ---- Commands ---- */
 
-void mqrt_group_restore(mqrt_group *group, const mqrt_queue *queue, int64_t offset)
+void mqrt_group_restore(mqrt_group *group, const mqrt_queue *queue, int64_t offset,
+                        const mqrt_mark *last)
 {
     MQRT_CHECK(group->mode == MQRT_BROADCASTING && group->state == MQRT_GROUP_NEW);
     mqrt_feed *feed = add_feed(group, queue->topic);
-    mqrt_broker *broker = mqrt_broker_named(group->core, queue->broker);
-    mqrt_pq_of(feed, broker, queue->id, false)->committer.stored = offset;
+    mqrt_pq *pq = mqrt_pq_of(feed, mqrt_broker_named(group->core, queue->broker), queue->id, false);
+    pq->committer.stored = offset;
+    if (last)
+        mqrt_evidence_add(&pq->log_check.evidence, *last);
     feed->has_offsets = true;
+}
+
+void mqrt_group_restore_start(mqrt_group *group, const char *topic, int64_t epoch_ms)
+{
+    MQRT_CHECK(group->mode == MQRT_BROADCASTING && group->state == MQRT_GROUP_NEW);
+    mqrt_start_time_merge(add_feed(group, topic), epoch_ms, true);
 }
 
 static mqrt_pq *being_consumed(mqrt_group *group, const mqrt_queue *queue)

@@ -6,6 +6,7 @@
 #include "core/inbox.h"
 #include "core/pull_queue.h"
 #include "core/rebalance.h"
+#include "core/start_log.h"
 
 /* One topic as the group consumes it. */
 struct mqrt_feed {
@@ -22,6 +23,8 @@ struct mqrt_feed {
     bool has_offsets;           /* The group is known to have consumed it before. */
     MQRT_VEC(mqrt_pq *) queues; /* Ours or not, sorted. */
     struct mqrt_survey *survey;
+    mqrt_start_time start_time;
+    mqrt_start_log start_log;
 };
 
 typedef enum mqrt_group_state {
@@ -78,6 +81,8 @@ void mqrt_group_restate(mqrt_group *group, int64_t version);
 
 /* A look-up of `route` has ended. It may be none of this group's. */
 void mqrt_group_routed(mqrt_group *group, mqrt_route *route, bool changed);
+/* `peer` has answered that it does not know some group or subscription. */
+void mqrt_group_unknown_at(mqrt_group *group, const mqrt_peer *peer);
 void mqrt_group_disconnected(mqrt_group *group, const mqrt_peer *peer, const char *why);
 
 /* Soon sees whether a stop can go on, or the group is ready or has finished. */
@@ -86,6 +91,7 @@ void mqrt_group_review(mqrt_group *group);
 /* The cluster cannot do what the script asks. That ends a process that has not yet been ready. */
 void mqrt_group_refuse(mqrt_group *group, const char *what, const char *why);
 
+bool mqrt_group_is_ready(const mqrt_group *group);
 bool mqrt_group_is_idle(const mqrt_group *group);
 bool mqrt_group_is_finished(const mqrt_group *group);
 

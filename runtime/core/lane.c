@@ -1,6 +1,5 @@
 #include "core/lane.h"
 
-#include "core/copy_history.h"
 #include "core/group.h"
 #include "core/process_queue.h"
 #include "core/retry.h"
@@ -38,14 +37,12 @@ void mqrt_lane_clear(mqrt_lane *lane)
     mqrt_cancel(pq->group->core, &lane->timer);
     free(lane->keys);
     *lane = (mqrt_lane){.paused = lane->paused,
-                        .copies = lane->copies,
                         .last_error = lane->last_error,
                         .last_error_offset = lane->last_error_offset};
 }
 
 void mqrt_lane_deinit(mqrt_lane *lane)
 {
-    mqrt_copy_history_free(lane->copies);
     free(lane->last_error);
 }
 
@@ -267,8 +264,6 @@ bool mqrt_lane_can_start(mqrt_lane *lane)
 void mqrt_lane_review(mqrt_lane *lane)
 {
     mqrt_inbox *inbox = &pq_of(lane)->group->inbox;
-    if (lane->copies)
-        mqrt_copy_history_review(lane->copies);
     if (!mqrt_lane_wants_keys(lane) && !mqrt_lane_can_start(lane)) {
         mqrt_list_remove(&lane->turn);
         return;

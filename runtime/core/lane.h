@@ -44,7 +44,6 @@ typedef struct mqrt_lane {
     mqrt_timer timer;
 
     /* These outlast mqrt_lane_clear. */
-    struct mqrt_copy_history *copies; /* NULL until a message has been copied. */
     char *last_error;
     int64_t last_error_offset;
 } mqrt_lane;

@@ -2,12 +2,7 @@
 
 #include "core/group.h"
 #include "core/process_queue.h"
-#include "core/pull.h"
 #include "core/route.h"
-#include "core/seat.h"
-
-/* A filter that no message passes, for a reply that has the bounds and no body. */
-#define NO_TAG "mqrt-no-such-tag"
 
 enum { POLICY_RETRY_MS = 2000 };
 
@@ -16,78 +11,59 @@ typedef struct inquiry {
     mqrt_origin origin;
 } inquiry;
 
-static void advance(mqrt_locator *locator);
+static void on_bounds(mqrt_probe *probe, const mqrt_probe_result *result);
 
-static void on_timer(mqrt_timer *timer)
-{
-    advance(MQRT_OWNER(timer, mqrt_locator, timer));
-}
+/* ---- From a position to an offset ---- */
 
-static void try_again(mqrt_locator *locator, const mqrt_reply *reply)
+static void on_searched(mqrt_probe *probe, const mqrt_probe_result *result)
 {
-    mqrt_pq *pq = locator->pq;
-    mqrt_complain(pq->group->core, mqrt_reply_is_refusal(reply) ? MQRT_ERROR : MQRT_WARN,
-                  "%s: cannot find where %s starts, and will try again: %s", pq->group->name,
-                  pq->name.topic, mqrt_reply_explain(reply));
-    mqrt_route_doubt(pq->feed->route);
-    mqrt_after(pq->group->core, &locator->timer, mqrt_backoff(&locator->backoff_ms), on_timer);
-}
-
-static int64_t middle(const mqrt_origin *origin)
-{
-    return origin->min + (origin->max - origin->min) / 2;
-}
-
-/* Halves the range by the message in its middle. False if the reply does not tell. */
-static bool narrow(mqrt_origin *origin, const mqrt_frame *reply)
-{
-    int64_t first = mqrt_frame_get_int(reply, "minOffset", 0);
-    mqrt_str body = reply->body;
-    mqrt_record record;
-    if (first > middle(origin))
-        origin->min = MQRT_MIN(first, origin->max);
-    else if (reply->code == MQRT_OFFSET_MOVED)
-        origin->max = middle(origin);
-    else if (reply->code != MQRT_SUCCESS || !mqrt_record_read(&body, &record))
-        return false;
-    else if (record.stored_ms < origin->position.value)
-        origin->min = middle(origin) + 1;
+    mqrt_locator *locator = MQRT_OWNER(probe, mqrt_locator, probe);
+    if (result->offset < result->min)
+        locator->low = MQRT_MIN(result->min, locator->high);
+    else if (result->record && result->record->stored_ms < locator->origin.position.value)
+        locator->low = result->offset + 1;
     else
-        origin->max = middle(origin);
-    return true;
+        locator->high = result->offset;
+
+    if (locator->low < locator->high)
+        mqrt_probe_record(probe, locator->pq, locator->low + (locator->high - locator->low) / 2,
+                          on_searched);
+    else
+        locator->done(locator, locator->low);
 }
 
-static bool read_bounds(mqrt_locator *locator, const mqrt_frame *reply)
+static int64_t offset_of(const mqrt_origin *origin)
 {
-    mqrt_origin *origin = &locator->origin;
-    origin->min = mqrt_frame_get_int(reply, "minOffset", -1);
-    origin->max = mqrt_frame_get_int(reply, "maxOffset", -1);
-    return locator->has_bounds = origin->min >= 0 && origin->max >= origin->min;
-}
-
-static void on_probe(mqrt_rpc *rpc, mqrt_reply *reply)
-{
-    mqrt_locator *locator = MQRT_OWNER(rpc, mqrt_locator, rpc);
-    if (reply->code == MQRT_OFFSET_MOVED) {
-        /* Set first, since heeding a reset may cancel this search. */
-        mqrt_after(reply->peer->core, &locator->timer, 0, on_timer);
-        if (mqrt_pull_heed_reset(locator->pq, reply))
-            return;
-        mqrt_cancel(reply->peer->core, &locator->timer);
+    switch (origin->position.kind) {
+    case MQRT_AT_NOTHING:
+        return origin->stored;
+    case MQRT_AT_LAST:
+        return origin->max;
+    case MQRT_AT_OFFSET:
+        return MQRT_CLAMP(origin->position.value, origin->min, origin->max);
+    default:
+        return origin->min;
     }
-    if (mqrt_pull_is_answer(reply) && (locator->has_bounds ? narrow(&locator->origin, reply->frame)
-                                                           : read_bounds(locator, reply->frame)))
-        advance(locator);
-    else
-        try_again(locator, reply);
 }
 
-static void probe(mqrt_locator *locator, int64_t offset, const char *filter)
+/* A search begins with the newest message, since the time is often later than that. */
+static void resolve(mqrt_locator *locator)
 {
-    mqrt_frame request = {0};
-    mqrt_pull_request(&request, locator->pq, offset, 1, filter, false, 0);
-    mqrt_rpc_send(&locator->rpc, locator->pq->seat->broker->peer, &request, MQRT_RPC_TIMEOUT_MS,
-                  on_probe);
+    const mqrt_origin *origin = &locator->origin;
+    locator->low = origin->min;
+    locator->high = origin->max;
+    if (origin->position.kind == MQRT_AT_TIME && origin->min < origin->max)
+        mqrt_probe_record(&locator->probe, locator->pq, origin->max - 1, on_searched);
+    else
+        locator->done(locator, offset_of(origin));
+}
+
+/* ---- Asking the script ---- */
+
+static void ask_again(mqrt_timer *timer)
+{
+    mqrt_locator *locator = MQRT_OWNER(timer, mqrt_locator, timer);
+    mqrt_probe_bounds(&locator->probe, locator->pq, on_bounds);
 }
 
 static void on_answer(mqrt_question *question, bool in_time)
@@ -99,14 +75,14 @@ static void on_answer(mqrt_question *question, bool in_time)
     if (in_time && answer->answered &&
         (answer->position.kind != MQRT_AT_NOTHING || answer->reason == MQRT_RESUME)) {
         locator->origin = *answer;
-        advance(locator);
+        resolve(locator);
         return;
     }
     if (!in_time)
         mqrt_complain(
             core, MQRT_ERROR, "%s: the policy for where %s starts gave no answer within %d s",
             locator->pq->group->name, locator->pq->name.topic, MQRT_POLICY_TIMEOUT_MS / 1000);
-    mqrt_after(core, &locator->timer, POLICY_RETRY_MS, on_timer);
+    mqrt_after(core, &locator->timer, POLICY_RETRY_MS, ask_again);
 }
 
 static void release(mqrt_question *question)
@@ -129,39 +105,41 @@ static void ask_policy(mqrt_locator *locator)
     mqrt_desk_ask(group->core->desk, &asked->question);
 }
 
-static int64_t offset_of(const mqrt_origin *origin)
+/* ---- Choosing a position ---- */
+
+static void on_start_time(mqrt_start_time_waiter *waiter)
 {
-    switch (origin->position.kind) {
-    case MQRT_AT_NOTHING:
-        return origin->stored;
-    case MQRT_AT_LAST:
-        return origin->max;
-    case MQRT_AT_OFFSET:
-        return MQRT_CLAMP(origin->position.value, origin->min, origin->max);
-    default:
-        return origin->min;
-    }
+    mqrt_locator *locator = MQRT_OWNER(waiter, mqrt_locator, waiter);
+    mqrt_position *position = &locator->origin.position;
+    *position = mqrt_start_time_position(locator->pq);
+    locator->is_guess = position->kind == MQRT_AT_NOTHING;
+    if (locator->is_guess)
+        position->kind = MQRT_AT_FIRST;
+    resolve(locator);
 }
 
-static void advance(mqrt_locator *locator)
+static void on_bounds(mqrt_probe *probe, const mqrt_probe_result *result)
 {
-    const mqrt_origin *origin = &locator->origin;
-    if (!locator->has_bounds)
-        probe(locator, 0, NO_TAG);
-    else if (!origin->answered)
-        ask_policy(locator);
-    else if (origin->position.kind == MQRT_AT_TIME && origin->min < origin->max)
-        probe(locator, middle(origin), "*");
+    mqrt_locator *locator = MQRT_OWNER(probe, mqrt_locator, probe);
+    mqrt_origin *origin = &locator->origin;
+    bool has_no_offset = origin->reason == MQRT_NEW_GROUP || origin->reason == MQRT_NEW_QUEUE;
+    origin->min = result->min;
+    origin->max = result->max;
+    if (origin->answered)
+        resolve(locator);
+    else if (has_no_offset && locator->pq->group->tuning.from_last)
+        mqrt_start_time_await(locator->pq->feed, &locator->waiter);
     else
-        locator->done(locator, offset_of(origin));
+        ask_policy(locator);
 }
 
 static void begin(mqrt_locator *locator, mqrt_pq *pq, mqrt_origin origin, mqrt_located_fn *done)
 {
     mqrt_locator_cancel(locator);
     origin.queue = &pq->name;
-    *locator = (mqrt_locator){.pq = pq, .done = done, .origin = origin};
-    advance(locator);
+    *locator =
+        (mqrt_locator){.pq = pq, .done = done, .origin = origin, .waiter.done = on_start_time};
+    mqrt_probe_bounds(&locator->probe, pq, on_bounds);
 }
 
 void mqrt_locate(mqrt_locator *locator, mqrt_pq *pq, mqrt_position position, mqrt_located_fn *done)
@@ -179,7 +157,8 @@ void mqrt_locator_cancel(mqrt_locator *locator)
 {
     if (!locator->pq)
         return;
-    mqrt_rpc_cancel(&locator->rpc);
+    mqrt_probe_cancel(&locator->probe);
+    mqrt_list_remove(&locator->waiter.link);
     mqrt_question_withdraw(&locator->question);
     mqrt_cancel(locator->pq->group->core, &locator->timer);
 }

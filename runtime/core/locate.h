@@ -1,12 +1,13 @@
 /* Turns a position, or a policy's answer, into an offset. It keeps trying until it has one.
  *
- * It asks only with pulls, which ACL allows to any consumer and which both versions of RocketMQ
- * answer alike. Their own search by time may be forbidden, and on 4.x lands on either side. */
+ * It searches by time with probes. The broker's own search may be forbidden, and on 4.x it lands on
+ * either side of the time. */
 #ifndef MQRT_LOCATE_H
 #define MQRT_LOCATE_H
 
 #include "core/desk.h"
-#include "core/rpc.h"
+#include "core/probe.h"
+#include "core/start_time.h"
 
 typedef struct mqrt_locator mqrt_locator;
 typedef void mqrt_located_fn(mqrt_locator *locator, int64_t offset);
@@ -16,11 +17,12 @@ struct mqrt_locator {
     mqrt_pq *pq;
     mqrt_located_fn *done;
     mqrt_origin origin; /* Answered from the start, unless a policy is to be asked. */
-    bool has_bounds;    /* Then a search by time narrows the origin's min and max. */
-    mqrt_rpc rpc;
+    bool is_guess;      /* "last" could not tell when the group started, and chose "first". */
+    int64_t low, high;  /* A search by time has narrowed the offset down to these. */
+    mqrt_probe probe;
+    mqrt_start_time_waiter waiter;
     mqrt_question *question;
     mqrt_timer timer;
-    int64_t backoff_ms;
 };
 
 void mqrt_locate(mqrt_locator *locator, mqrt_pq *pq, mqrt_position position, mqrt_located_fn *done);

@@ -66,12 +66,14 @@ static void start_generation(mqrt_pq *pq)
     mqrt_puller_reset(&pq->puller);
     mqrt_lane_clear(&pq->lane);
     pq->window.end = point;
+    mqrt_log_check_interrupt(pq);
 }
 
 void mqrt_pq_deinit(mqrt_pq *pq)
 {
     start_generation(pq);
     mqrt_lane_deinit(&pq->lane);
+    mqrt_copy_history_free(pq->log_check.copies);
     mqrt_rpc_cancel(&pq->leftovers.rpc);
 }
 
@@ -124,7 +126,8 @@ static void let_go(mqrt_pq *pq)
     start_generation(pq);
     mqrt_commit_cancel(pq);
     announce(pq, false);
-    pq->placed = pq->lane.paused = false;
+    mqrt_log_check_forget(pq);
+    pq->placed = pq->lane.paused = pq->starter.is_first_offset = false;
 }
 
 static bool is_about_to_be_popped(const mqrt_pq *pq)
@@ -163,6 +166,7 @@ static void enter(mqrt_pq *pq, mqrt_pq_state state)
         } else {
             start_generation(pq);
             pq->placed = false;
+            pq->puller.bound = MQRT_NEVER;
             mqrt_starter_recover(&pq->starter, pq->window.end);
         }
         break;
@@ -320,8 +324,10 @@ void mqrt_pq_step(mqrt_pq *pq)
     pq->stepping = false;
 
     mqrt_lane_review(&pq->lane);
+    mqrt_log_check_review(pq);
     mqrt_puller_review(&pq->puller);
-    if (pq->group->tuning.to.kind != MQRT_AT_NOTHING && mqrt_pq_is_idle(pq))
+    if (!pq->group->core->ready ||
+        (pq->group->tuning.to.kind != MQRT_AT_NOTHING && mqrt_pq_is_idle(pq)))
         mqrt_group_review(pq->group);
 }
 
@@ -337,6 +343,7 @@ void mqrt_pq_place(mqrt_pq *pq, int64_t offset)
 {
     pq->window.end = offset;
     pq->placed = true;
+    mqrt_log_check_placed(pq);
     mqrt_pq_step(pq);
 }
 

@@ -12,6 +12,7 @@
 #include "core/fence.h"
 #include "core/lane.h"
 #include "core/leftovers.h"
+#include "core/log_check.h"
 #include "core/pop_start.h"
 #include "core/pull_queue.h"
 #include "core/start.h"
@@ -55,6 +56,7 @@ struct mqrt_pq {
 
     mqrt_lease lease;
     mqrt_starter starter;
+    mqrt_log_check log_check;
     mqrt_puller puller;
     mqrt_window window;
     mqrt_lane lane;

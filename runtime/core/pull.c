@@ -4,11 +4,14 @@
 #include "core/process_queue.h"
 #include "core/route.h"
 #include "core/seat.h"
+#include "wire/packed.h"
 
 enum {
     /* More than a broker gives, unless told to, and it makes a sparse filter scan further. */
     OPEN_COUNT = 1024,
     HOLD_MS = 15000,
+    /* A long poll cannot be cancelled, and a switch to POP must wait for its end. */
+    ASSIGNED_HOLD_MS = 1000,
     HOLD_SLACK_MS = 10000, /* A broker sweeps its long polls every 5 s. */
     PULL_TIMEOUT_MS = 10000,
     SHORTEST_HOLD_MS = 50,
@@ -57,10 +60,15 @@ static void pass_reset_on(const mqrt_pq *pq, mqrt_peer *peer, int64_t offset)
     mqrt_peer_tell(peer, &request);
 }
 
+bool mqrt_pull_is_reset(const mqrt_reply *reply)
+{
+    return reply->code == MQRT_OFFSET_MOVED && mqrt_str_has(reply->frame->remark, "OFFSET_RESET") &&
+           mqrt_pull_is_answer(reply);
+}
+
 bool mqrt_pull_heed_reset(mqrt_pq *pq, const mqrt_reply *reply)
 {
-    if (reply->code != MQRT_OFFSET_MOVED || !mqrt_str_has(reply->frame->remark, "OFFSET_RESET") ||
-        !mqrt_pull_is_answer(reply))
+    if (!mqrt_pull_is_reset(reply))
         return false;
     int64_t offset = mqrt_frame_get_int(reply->frame, "nextBeginOffset", 0);
     if (pq->group->mode == MQRT_PEEK || !mqrt_pq_reset(pq, offset))
@@ -77,8 +85,9 @@ static const mqrt_position *end_of(const mqrt_pq *pq)
 }
 
 /* Adds the records of `batch` to the window, and moves its end past each. Stops at the bound, and
- * at anything that does not belong there. Says whether all was in order. */
-static bool take_records(mqrt_pq *pq, mqrt_batch *batch, size_t count, int64_t next)
+ * at anything that does not belong there. Says whether all was in order. `last` is set to the bytes
+ * of the last record that was passed. */
+static bool take_records(mqrt_pq *pq, mqrt_batch *batch, size_t count, int64_t next, mqrt_str *last)
 {
     const mqrt_position *end = end_of(pq);
     mqrt_str rest = batch->reply->body;
@@ -94,6 +103,7 @@ static bool take_records(mqrt_pq *pq, mqrt_batch *batch, size_t count, int64_t n
         if (mqrt_feed_wants(pq->feed, &record))
             mqrt_lane_admit(&pq->lane, mqrt_window_add(batch, &record, record.offset), &record);
         pq->window.end = record.offset + 1;
+        *last = record.bytes;
     }
     return count > 0 && rest.size == 0;
 }
@@ -104,7 +114,11 @@ static bool take_messages(mqrt_pq *pq, mqrt_pull *pull, int64_t next)
     mqrt_puller_adapt(&pq->puller, (int64_t)count == next - pull->offset ? (int64_t)count : 0);
     mqrt_batch *batch = mqrt_batch_new(pq, pull->reply, count);
     pull->reply = NULL;
-    bool in_order = take_records(pq, batch, count, next);
+    mqrt_str last = {0};
+    mqrt_record record;
+    bool in_order = take_records(pq, batch, count, next, &last);
+    if (mqrt_record_read(&last, &record))
+        mqrt_log_check_note(pq, &record);
     mqrt_batch_release(batch);
     if (!in_order)
         mqrt_complain(pq->group->core, MQRT_ERROR,
@@ -127,7 +141,26 @@ static void move_end(mqrt_pq *pq, const mqrt_pull *pull, int64_t next)
     mqrt_puller_set_at_end(puller, puller->at_bound || next >= puller->max);
 }
 
-typedef enum outcome { TAKEN, STOPPED, FRUITLESS } outcome;
+typedef enum outcome { TAKEN, STOPPED, FRUITLESS, POSTPONED } outcome;
+
+/* A replica that is behind has not lost anything: the master has it. */
+static bool is_out_of_range(const mqrt_pull *pull)
+{
+    int64_t min = mqrt_frame_get_int(pull->reply, "minOffset", 0);
+    return pull->offset < min ||
+           (pull->offset > pull->pq->puller.max && pull->pq->seat->broker->is_master);
+}
+
+static bool needs_log_check(mqrt_pull *pull)
+{
+    mqrt_str body = pull->reply->body;
+    mqrt_record first;
+    bool has_first = pull->reply->code == MQRT_SUCCESS && mqrt_record_read(&body, &first);
+    if (!mqrt_log_check_suspects(pull, has_first ? &first : NULL))
+        return false;
+    pull->pq->puller.at_end &= !has_first;
+    return true;
+}
 
 static outcome take_reply(mqrt_pq *pq, mqrt_pull *pull)
 {
@@ -135,13 +168,14 @@ static outcome take_reply(mqrt_pq *pq, mqrt_pull *pull)
     int code = pull->reply->code;
     int64_t next = mqrt_frame_get_int(pull->reply, "nextBeginOffset", 0);
     puller->max = mqrt_frame_get_int(pull->reply, "maxOffset", 0);
+    if (code == MQRT_OFFSET_MOVED && !is_out_of_range(pull))
+        return FRUITLESS;
+    if (needs_log_check(pull))
+        return POSTPONED;
     if (end_of(pq)->kind == MQRT_AT_LAST && puller->bound == MQRT_NEVER)
         puller->bound = puller->max;
 
     if (code == MQRT_OFFSET_MOVED) {
-        /* A replica that is behind has not lost anything: the master has it. */
-        if (!pq->seat->broker->is_master && pull->offset > puller->max)
-            return FRUITLESS;
         puller->out_of_range = true;
         puller->at_end = false;
         return STOPPED;
@@ -168,7 +202,7 @@ static outcome take_reply(mqrt_pq *pq, mqrt_pull *pull)
 static void take_replies(mqrt_pq *pq)
 {
     mqrt_puller *puller = &pq->puller;
-    while (puller->pulls.first) {
+    while (puller->pulls.first && pq->log_check.state == MQRT_LOG_TRUSTED) {
         mqrt_pull *pull = MQRT_OWNER(puller->pulls.first, mqrt_pull, link);
         if (pull->offset == pq->window.end && !pull->reply)
             return;
@@ -177,9 +211,15 @@ static void take_replies(mqrt_pq *pq)
             mqrt_pull_free(pull);
         else if (result == STOPPED)
             mqrt_puller_abandon(puller);
-        else
+        else if (result == FRUITLESS)
             mqrt_puller_fail(puller, NULL);
     }
+}
+
+void mqrt_pull_resume(mqrt_pq *pq)
+{
+    take_replies(pq);
+    mqrt_pq_step(pq);
 }
 
 static void on_reply(mqrt_rpc *rpc, mqrt_reply *reply)
@@ -193,6 +233,8 @@ static void on_reply(mqrt_rpc *rpc, mqrt_reply *reply)
         return;
     }
     puller->heard_ms = pq->group->core->now_ms;
+    if (reply->code == MQRT_SUCCESS)
+        reply->frame = mqrt_frame_unpack(reply->frame, pull->offset);
     if (mqrt_pull_heed_reset(pq, reply) ||
         (reply->code == MQRT_SUCCESS && !mqrt_pull_has_room(pull, reply->frame))) {
         mqrt_puller_abandon(puller);
@@ -210,7 +252,9 @@ void mqrt_pull_send(mqrt_pull *pull)
 {
     const mqrt_pq *pq = pull->pq;
     const mqrt_position *end = end_of(pq);
-    int64_t hold_ms = pull->held ? HOLD_MS : 0;
+    int64_t hold_ms = !pull->held                        ? 0
+                      : pq->group->tuning.broker_assigns ? ASSIGNED_HOLD_MS
+                                                         : HOLD_MS;
     /* Near the time that `to` names, short polls end the run more promptly than a long one. */
     if (end->kind == MQRT_AT_TIME && end->value < pull->sent_epoch_ms + HOLD_MS + HOLD_SLACK_MS)
         hold_ms = 0;

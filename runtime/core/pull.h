@@ -12,8 +12,11 @@ void mqrt_pull_request(mqrt_frame *request, const mqrt_pq *pq, int64_t offset, i
 /* Whether the reply tells of the queue: its messages, or that there are none, or where they are. */
 bool mqrt_pull_is_answer(const mqrt_reply *reply);
 
-/* A 5.x broker tells of an operator's reset in one pull's reply, whichever that is. If this is it,
- * sees that the reset is carried out, which may cancel whatever sent the pull, and returns true. */
+/* A 5.x broker tells of an operator's reset in one pull's reply, whichever that is. */
+bool mqrt_pull_is_reset(const mqrt_reply *reply);
+
+/* If `reply` is a reset, carries it out, which may cancel whatever sent the pull, and returns true.
+ */
 bool mqrt_pull_heed_reset(mqrt_pq *pq, const mqrt_reply *reply);
 
 #endif

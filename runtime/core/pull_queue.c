@@ -136,7 +136,8 @@ static int64_t next_offset(const mqrt_puller *puller)
         (last && !last->range) || shortfall(puller) <= 0)
         return -1;
     if (puller->at_bound || puller->out_of_range || mqrt_timer_is_set(&puller->pause) ||
-        !mqrt_seat_serves(pq->seat, pq->feed) || has_had_its_share(pq))
+        !mqrt_seat_serves(pq->seat, pq->feed) || has_had_its_share(pq) ||
+        !mqrt_log_check_allows_pull(pq))
         return -1;
     if (pq->popped && !mqrt_pop_start_ensure(pq))
         return -1;
@@ -240,25 +241,6 @@ static void on_pause_over(mqrt_timer *timer)
     mqrt_pq_step(pq_of(MQRT_OWNER(timer, mqrt_puller, pause)));
 }
 
-/* Supplies what the reply says is missing. */
-static void mend(const mqrt_pq *pq, const mqrt_reply *reply)
-{
-    switch (reply->code) {
-    case MQRT_NO_SUBSCRIPTION:
-    case MQRT_OLD_SUBSCRIPTION:
-    case MQRT_NO_FILTER:
-    case MQRT_OLD_FILTER:
-    case MQRT_NO_GROUP:
-        mqrt_seat_remind(pq->seat);
-        break;
-    case MQRT_BAD_FILTER:
-        mqrt_group_refuse(pq->group, "the filter is not valid", mqrt_reply_explain(reply));
-        break;
-    default:
-        mqrt_route_doubt(pq->feed->route);
-    }
-}
-
 void mqrt_puller_report(mqrt_puller *puller, const mqrt_reply *reply)
 {
     mqrt_pq *pq = pq_of(puller);
@@ -267,7 +249,10 @@ void mqrt_puller_report(mqrt_puller *puller, const mqrt_reply *reply)
         mqrt_complain(core, mqrt_reply_is_refusal(reply) ? MQRT_ERROR : MQRT_WARN,
                       "%s: cannot pull %s, and will try again: %s", pq->group->name, pq->name.topic,
                       mqrt_reply_explain(reply));
-        mend(pq, reply);
+        if (reply->code == MQRT_BAD_FILTER)
+            mqrt_group_refuse(pq->group, "the filter is not valid", mqrt_reply_explain(reply));
+        else
+            mqrt_route_doubt(pq->feed->route);
     }
 }
 

@@ -50,8 +50,9 @@ typedef struct mqrt_pull {
     mqrt_link link;
     mqrt_pq *pq;
     int64_t offset;
-    int64_t range; /* 0: as many as the broker gives. */
-    bool held;     /* It is a long poll. */
+    int64_t range;   /* 0: as many as the broker gives. */
+    bool held;       /* It is a long poll. */
+    bool is_checked; /* Its reply has caused a check of the log. */
     int64_t sent_epoch_ms;
     size_t reserved_bytes;
     mqrt_frame *reply; /* That came before its turn. */
@@ -79,12 +80,14 @@ size_t mqrt_pull_cost(const mqrt_frame *reply);
 
 /* For pull.c and pop.c, which send the requests and read the replies. */
 void mqrt_pull_send(mqrt_pull *pull);
+/* Takes the replies that were waiting for a check of the log, and steps the queue. */
+void mqrt_pull_resume(mqrt_pq *pq);
 void mqrt_pop_send(mqrt_pull *pull);
 bool mqrt_pull_is_abandoned(const mqrt_pull *pull);
 /* Whether the budget can take `reply`. If not, the next pull reserves room for it. */
 bool mqrt_pull_has_room(mqrt_pull *pull, const mqrt_frame *reply);
 void mqrt_pull_free(mqrt_pull *pull);
-/* Logs a failed request, and supplies what the reply says is missing. */
+/* Logs a failed request, and has the route looked up again. */
 void mqrt_puller_report(mqrt_puller *puller, const mqrt_reply *reply);
 /* Abandons the pulls in flight, and pauses. `reply` is NULL if there is nothing to report. */
 void mqrt_puller_fail(mqrt_puller *puller, const mqrt_reply *reply);

@@ -105,7 +105,7 @@ static void place_broker(mqrt_core *core, mqrt_broker *broker, const char *addre
 }
 
 /* Every member picks the same replica, the lowest id, so that they share one table of locks. */
-static void read_broker(mqrt_core *core, const mqrt_json *data)
+mqrt_broker *mqrt_broker_read(mqrt_core *core, const mqrt_json *data)
 {
     const char *name = mqrt_json_text(mqrt_json_get(data, "brokerName"));
     const char *master = NULL, *replica = NULL;
@@ -120,10 +120,11 @@ static void read_broker(mqrt_core *core, const mqrt_json *data)
         }
     }
     if (!name || !(master || replica))
-        return;
+        return NULL;
     mqrt_broker *broker = mqrt_broker_named(core, name);
     broker->replica = replica ? mqrt_peer_at(core, replica) : NULL;
     place_broker(core, broker, master ? master : replica, master != NULL);
+    return broker;
 }
 
 static int by_broker_name(const void *a, const void *b)
@@ -187,7 +188,7 @@ static bool read_route(mqrt_route *route, const mqrt_reply *reply, bool *changed
     bool found = read_entries(route, mqrt_json_get(json, "queueDatas"), &entries);
     if (found) {
         MQRT_JSON_EACH (data, mqrt_json_get(json, "brokerDatas"))
-            read_broker(route->core, data);
+            mqrt_broker_read(route->core, data);
         *changed |= !same_queues(&route->entries, &entries);
         free(route->entries.at);
         route->entries = entries;

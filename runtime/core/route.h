@@ -58,6 +58,9 @@ struct mqrt_route {
 
 mqrt_broker *mqrt_broker_named(mqrt_core *core, const char *name);
 
+/* Takes in a name server's description of a broker. NULL if it has no name or no address. */
+mqrt_broker *mqrt_broker_read(mqrt_core *core, const mqrt_json *data);
+
 /* The route lives as long as the core. */
 mqrt_route *mqrt_route_of(mqrt_core *core, const char *topic);
 

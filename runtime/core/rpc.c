@@ -80,15 +80,18 @@ static void on_opening_timeout(mqrt_timer *timer)
     mqrt_peer_close(MQRT_OWNER(timer, mqrt_peer, opening), "connecting timed out");
 }
 
-static void open_connection(mqrt_peer *peer)
+uint64_t mqrt_peer_connect(mqrt_peer *peer)
 {
     mqrt_core *core = peer->core;
+    if (peer->connection)
+        return peer->connection;
     peer->connection = ++core->last_connection;
     mqrt_effect effect = {.kind = MQRT_EFFECT_OPEN, .connection = peer->connection};
     mqrt_buf_add_text(&effect.bytes, peer->address);
     mqrt_buf_text(&effect.bytes);
     mqrt_emit(core, effect);
     mqrt_after(core, &peer->opening, MQRT_RPC_TIMEOUT_MS, on_opening_timeout);
+    return peer->connection;
 }
 
 static void flush_soon(mqrt_peer *peer)
@@ -106,8 +109,7 @@ void mqrt_peer_tell(mqrt_peer *peer, mqrt_frame *frame)
     frame->language = MQRT_LANGUAGE_OTHER;
     frame->binary = true;
     mqrt_frame_encode(frame, is_signed ? &credentials : NULL, &peer->outbox);
-    if (!peer->connection)
-        open_connection(peer);
+    mqrt_peer_connect(peer);
     flush_soon(peer);
 }
 
@@ -227,6 +229,12 @@ static void time_reply(const mqrt_rpc *rpc)
         peer->dropping_until_ms = 0;
 }
 
+static bool is_cured_by_heartbeat(int code)
+{
+    return code == MQRT_NO_SUBSCRIPTION || code == MQRT_OLD_SUBSCRIPTION || code == MQRT_NO_GROUP ||
+           code == MQRT_NO_FILTER || code == MQRT_OLD_FILTER;
+}
+
 void mqrt_core_received(mqrt_core *core, uint64_t connection, mqrt_frame *frame)
 {
     mqrt_peer *peer = peer_on(core, connection);
@@ -250,6 +258,9 @@ void mqrt_core_received(mqrt_core *core, uint64_t connection, mqrt_frame *frame)
         rpc->request_code != MQRT_REQ_CONSUME_DIRECTLY)
         peer->version = frame->version;
     time_reply(rpc);
+    if (is_cured_by_heartbeat(frame->code) && rpc->request_code != MQRT_REQ_HEARTBEAT)
+        MQRT_EACH (group, core->groups)
+            mqrt_group_unknown_at(group, peer);
     conclude(rpc, frame, NULL);
 }
 

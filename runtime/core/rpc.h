@@ -53,6 +53,9 @@ struct mqrt_rpc {
 
 mqrt_peer *mqrt_peer_at(mqrt_core *core, const char *address);
 
+/* Begins to open its connection if it has none, and returns it. */
+uint64_t mqrt_peer_connect(mqrt_peer *peer);
+
 /* Fails its requests, and tells the groups. */
 void mqrt_peer_close(mqrt_peer *peer, const char *why);
 

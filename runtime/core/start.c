@@ -40,7 +40,6 @@ int64_t mqrt_offset_of(const mqrt_pq *pq, const mqrt_reply *reply)
 
 static void place(mqrt_starter *starter, int64_t offset)
 {
-    starter->has_started = true;
     mqrt_pq_place(pq_of(starter), offset);
 }
 
@@ -49,16 +48,23 @@ static void on_located(mqrt_locator *locator, int64_t offset)
     place(MQRT_OWNER(locator, mqrt_starter, locator), offset);
 }
 
+static void on_first_offset(mqrt_locator *locator, int64_t offset)
+{
+    mqrt_start_log_add(locator, offset);
+    on_located(locator, offset);
+}
+
 static void ask_policy(mqrt_starter *starter, mqrt_reason reason, int64_t stored)
 {
-    mqrt_locate_by_policy(&starter->locator, pq_of(starter), reason, stored, on_located);
+    mqrt_locate_by_policy(&starter->locator, pq_of(starter), reason, stored,
+                          stored < 0 ? on_first_offset : on_located);
 }
 
 static void resume_from(mqrt_starter *starter, int64_t stored)
 {
     mqrt_pq *pq = pq_of(starter);
     pq->committer.stored = stored;
-    if (pq->group->tuning.has_resume && !starter->has_started && !pq->feed->is_retry)
+    if (pq->group->tuning.has_resume && !starter->is_first_offset && !pq->feed->is_retry)
         ask_policy(starter, MQRT_RESUME, stored);
     else
         place(starter, stored);
@@ -101,7 +107,7 @@ static void start_without_offset(mqrt_starter *starter)
 {
     mqrt_pq *pq = pq_of(starter);
     if (starts_at_first(pq))
-        mqrt_starter_seek(starter, (mqrt_position){MQRT_AT_FIRST, 0});
+        mqrt_locate(&starter->locator, pq, (mqrt_position){MQRT_AT_FIRST, 0}, on_first_offset);
     else if (pq->feed->has_offsets)
         start_new_queue(starter);
     else
@@ -121,8 +127,10 @@ static void on_offset(mqrt_rpc *rpc, mqrt_reply *reply)
         pq->feed->has_offsets = true;
         mqrt_commit_prime(pq->seat, pq->feed);
         resume_from(starter, stored);
-    } else if (pq->feed->is_retry || (starts_at_first(pq) && !pq->group->tuning.has_resume)) {
+    } else if (pq->feed->is_retry) {
         place(starter, 0); /* Stored or not, it comes to the same. */
+    } else if (starts_at_first(pq) && !pq->group->tuning.has_resume) {
+        start_without_offset(starter);
     } else {
         await_survey(starter);
     }
@@ -163,6 +171,8 @@ void mqrt_starter_begin(mqrt_starter *starter)
     starter->backoff_ms = starter->offsetless_since_ms = 0;
     if (mqrt_group_is_clustered(pq->group))
         pq->committer.stored = -1;
+    else if (!pq->feed->has_offsets)
+        mqrt_start_time_confirm(pq->feed);
 
     int64_t reset_to = starter->reset_to;
     starter->reset_to = -1;
@@ -188,7 +198,7 @@ static void recover(mqrt_timer *timer)
 {
     mqrt_starter *starter = MQRT_OWNER(timer, mqrt_starter, timer);
     if (pq_of(starter)->feed->is_retry)
-        mqrt_starter_seek(starter, (mqrt_position){MQRT_AT_OFFSET, starter->missing});
+        mqrt_starter_seek(starter, (mqrt_position){MQRT_AT_FIRST, 0});
     else
         ask_policy(starter, MQRT_OUT_OF_RANGE, starter->missing);
 }

@@ -18,7 +18,7 @@ typedef struct mqrt_starter {
     int64_t offsetless_since_ms; /* 0 until the queue is found to have no offset. */
 
     int64_t reset_to;     /* An operator's reset that came while it waited for the lock, or -1. */
-    bool has_started;     /* In this process, so `resume` has had its say. */
+    bool is_first_offset; /* This member has just stored it, so `resume` is not asked. */
     bool is_late_arrival; /* The queue came into being while this member was running. */
 } mqrt_starter;
 

@@ -180,7 +180,7 @@ void mqrt_status_write_group(mqrt_buf *json, const mqrt_group *group)
                                          "stopping", "stopping", "stopped"};
     mqrt_json_write(json, "{'name':%s,'mode':%s,'order':%s,'state':%s,'ready':%b,'paused':%b,",
                     group->name, modes[group->mode], orders[group->order], states[group->state],
-                    group->rebalance.settled, group->inbox.paused);
+                    group->core->ready || mqrt_group_is_ready(group), group->inbox.paused);
     mqrt_json_write(json, "'script_hash':%s,'workers':%l,'rebalances':%l,'buffered_bytes':%l,",
                     group->tuning.script_hash, (int64_t)group->inbox.workers.count,
                     group->rebalance.rounds, (int64_t)group->pulls.buffered_bytes);
@@ -224,16 +224,28 @@ void mqrt_group_view(const mqrt_group *group, mqrt_buf *json)
     mqrt_json_write(json, "]}");
 }
 
+static void write_offset(mqrt_buf *json, const mqrt_pq *pq)
+{
+    const mqrt_mark *last = mqrt_evidence_last(&pq->log_check.evidence);
+    write_name(json, &pq->name);
+    mqrt_json_write(json, ",'offset':%l", pq->committer.stored);
+    if (last)
+        mqrt_json_write(json, ",'last':{'offset':%l,'stored_ms':%l,'host_hash':%d,'id_hash':%d}",
+                        last->offset, last->stored_ms, last->host_hash, last->id_hash);
+    mqrt_json_write(json, "}");
+}
+
 void mqrt_group_offsets(const mqrt_group *group, mqrt_buf *json)
 {
-    mqrt_json_write(json, "[");
-    MQRT_EACH (feed, group->feeds) {
-        MQRT_EACH (pq, feed->queues) {
-            if (pq->committer.stored >= 0) {
-                write_name(json, &pq->name);
-                mqrt_json_write(json, ",'offset':%l}", pq->committer.stored);
-            }
-        }
-    }
-    mqrt_json_write(json, "]");
+    mqrt_json_write(json, "{'started':[");
+    MQRT_EACH (feed, group->feeds)
+        if (feed->start_time.is_confirmed)
+            mqrt_json_write(json, "%,{'topic':%s,'epoch_ms':%l}", feed->route->topic,
+                            feed->start_time.epoch_ms);
+    mqrt_json_write(json, "],'offsets':[");
+    MQRT_EACH (feed, group->feeds)
+        MQRT_EACH (pq, feed->queues)
+            if (pq->committer.stored >= 0)
+                write_offset(json, pq);
+    mqrt_json_write(json, "]}");
 }

@@ -125,11 +125,14 @@ static void on_located(mqrt_locator *locator, int64_t offset)
 {
     plot *at = MQRT_OWNER(locator, plot, locator);
     at->start = offset;
+    if (at->pq->group->tuning.broker_assigns)
+        mqrt_pop_start_limit(at->pq, offset);
     step_done(at->survey);
 }
 
 static void locate(mqrt_survey *survey)
 {
+    mqrt_start_time_confirm(survey->feed);
     survey->pending = survey->count;
     for (plot *at = survey->plots; at < survey->plots + survey->count; at++)
         mqrt_locate_by_policy(&at->locator, at->pq,
@@ -150,7 +153,8 @@ static void on_committed(mqrt_rpc *rpc, mqrt_reply *reply)
         return;
     }
     at->stored = at->start;
-    pq->starter.has_started = true; /* This offset is nothing to resume from. */
+    pq->starter.is_first_offset = pq->wanted;
+    mqrt_start_log_add(&at->locator, at->start);
     /* A broker loses some of a topic's first commits if they come in parallel. */
     for (size_t i = 1; i <= at->followers; i++)
         commit_plot(&at[i].timer);

@@ -121,6 +121,8 @@ static mqrt_tuning check_tuning(lua_State *L, int table)
         .batch_size = (size_t)mqrt_lua_int_field(L, table, "batch_size"),
         .polled = mqrt_lua_bool_field(L, table, "polled"),
         .from_first = mqrt_lua_bool_field(L, table, "from_first"),
+        .from_last = mqrt_lua_bool_field(L, table, "from_last"),
+        .loaded_epoch_ms = mqrt_lua_int_field(L, table, "loaded_epoch_ms"),
         .has_resume = mqrt_lua_bool_field(L, table, "has_resume"),
         .has_key = mqrt_lua_bool_field(L, table, "has_key"),
         .has_notices = mqrt_lua_bool_field(L, table, "has_notices"),
@@ -253,7 +255,21 @@ static int task_restore(lua_State *L)
 {
     mqrt_queue queue = mqrt_lua_check_queue(L, 2);
     int64_t offset = luaL_checkinteger(L, 3);
-    mqrt_group_restore(enter_group(L), &queue, offset);
+    mqrt_mark last = {0};
+    if (lua_istable(L, 4))
+        last = (mqrt_mark){.offset = mqrt_lua_int_field(L, 4, "offset"),
+                           .stored_ms = mqrt_lua_int_field(L, 4, "stored_ms"),
+                           .host_hash = (int32_t)mqrt_lua_int_field(L, 4, "host_hash"),
+                           .id_hash = (int32_t)mqrt_lua_int_field(L, 4, "id_hash")};
+    mqrt_group_restore(enter_group(L), &queue, offset, lua_istable(L, 4) ? &last : NULL);
+    return leave(L);
+}
+
+static int task_restore_start(lua_State *L)
+{
+    const char *topic = luaL_checkstring(L, 2);
+    int64_t epoch_ms = luaL_checkinteger(L, 3);
+    mqrt_group_restore_start(enter_group(L), topic, epoch_ms);
     return leave(L);
 }
 
@@ -291,6 +307,7 @@ const luaL_Reg mqrt_bind_core[] = {
     {"seek", task_seek},
     {"skip", task_skip},
     {"restore", task_restore},
+    {"restore_start", task_restore_start},
     {"offsets", task_offsets},
     {"view", task_view},
     {NULL, NULL},

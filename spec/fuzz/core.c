@@ -331,6 +331,7 @@ static mqrt_group_options choose_options(uint64_t shape, uint64_t bits)
         .handoff_timeout_ms = 3000,
         .batch_size = bits & 1 ? 4 : 1,
         .from_first = bits & 2,
+        .from_last = (bits & 6) == 4,
         .has_notices = bits & 4,
         .has_key = bits & 8 && options.order == MQRT_BY_KEY,
         .polled = bits & 16 && is_plain,

@@ -21,6 +21,8 @@ local ENTRY = '\n  {"topic":"t\\u00e9","broker":"a","id":%d,"offset":%d}'
 return {
   try = try,
   FILE:format "",
+  '{"format":"mqrt offsets","version":2,"namesrv":[],"started":[{"topic":"t","epoch_ms":1}],"offsets":['
+    .. '{"topic":"t","broker":"a","id":0,"offset":2,"last":{"offset":1,"stored_ms":1,"host_hash":1,"id_hash":1}}]}',
   FILE:format '{"topic":"\xDC","broker":"a","id":0,"offset":0}',
   FILE:format(ENTRY:format(0, 5) .. "," .. ENTRY:format(1, math.maxinteger)),
   "\xEF\xBB\xBF" .. FILE:format(ENTRY:format(0, 5)):gsub("\n", "\r\n"),

@@ -27,10 +27,18 @@ describe("a built-in from", function()
     assert.same({ time = 1000 }, decide(1000, "new_queue"))
   end)
 
-  it("takes the nearest valid offset when the stored one is out of range", function()
+  it("takes the oldest message when the stored one is out of range", function()
     for _, policy in ipairs { "first", "last", "-2h" } do
       assert.equal(10, decide(policy, "out_of_range", 3))
-      assert.equal(500, decide(policy, "out_of_range", 900))
+      assert.equal(10, decide(policy, "out_of_range", 900))
+    end
+  end)
+
+  it("is not one of Java's names that say first and mean last", function()
+    for _, name in ipairs { "CONSUME_FROM_MIN_OFFSET", "consume_from_last_offset_and_from_min_when_boot_first" } do
+      local place, err = origin.place(name, NOW)
+      assert.is_nil(place)
+      assert.matches('ambiguous.*"first" or "last"', err)
     end
   end)
 
@@ -39,8 +47,6 @@ describe("a built-in from", function()
       [" FIRST "] = "first",
       CONSUME_FROM_FIRST_OFFSET = "first",
       CONSUME_FROM_LAST_OFFSET = "last",
-      CONSUME_FROM_LAST_OFFSET_AND_FROM_MIN_WHEN_BOOT_FIRST = "last",
-      CONSUME_FROM_MIN_OFFSET = "last",
       consume_from_max_offset = "last",
       CONSUME_FROM_TIMESTAMP = { time = NOW - 1800 },
     } do

@@ -12,9 +12,9 @@ end
 
 ---@param c mqrt.Outline
 ---@param namespace string?
----@param script_hash string
+---@param version mqrt.Version
 ---@return mqrt.GroupOptions
-function groups.options(c, namespace, script_hash)
+function groups.options(c, namespace, version)
   local subscriptions = {}
   for index, given in ipairs(c.subscriptions) do
     local topic = names.wrap(namespace, given.topic)
@@ -35,12 +35,14 @@ function groups.options(c, namespace, script_hash)
     to = c.to,
     polled = c.run,
     from_first = c.from == "first",
+    from_last = c.from == "last",
+    loaded_epoch_ms = math.floor(version.loaded_at * 1000),
     has_resume = c.resume,
     has_key = c.key,
     has_notices = c.on_assign or c.on_revoke or c.run,
     broker_assigns = c.allocate == "broker",
     java_strategy = c.java_strategy,
-    script_hash = script_hash,
+    script_hash = version.hash,
   }
 end
 

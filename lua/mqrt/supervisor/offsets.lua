@@ -14,10 +14,13 @@ local DISK_PATIENCE_SECONDS, KEEPER_END_SECONDS = 10, 1
 
 ---@param supervisor mqrt.Supervisor
 ---@param group integer
----@param stored mqrt.StoredOffset[]
-local function restore(supervisor, group, stored)
-  for _, entry in ipairs(stored) do
-    supervisor.task.restore(group, entry, entry.offset)
+---@param progress mqrt.Progress
+local function restore(supervisor, group, progress)
+  for _, entry in ipairs(progress.started) do
+    supervisor.task.restore_start(group, entry.topic, entry.epoch_ms)
+  end
+  for _, entry in ipairs(progress.offsets) do
+    supervisor.task.restore(group, entry, entry.offset, entry.last)
   end
 end
 
@@ -27,7 +30,9 @@ end
 ---@param disk table<string, string>
 local function keep_in_memory(supervisor, group, disk)
   local name = offset_file.name(supervisor:group_options(group).name, (labels.split(supervisor.settings.id)))
-  restore(supervisor, group, json.decode(disk[name] or "[]"))
+  if disk[name] then
+    restore(supervisor, group, json.decode(disk[name]))
+  end
   supervisor:on("offsets", function()
     disk[name] = supervisor.task.offsets(group)
   end)
@@ -75,7 +80,7 @@ function Kept:check_cluster(stored)
     end
   end
   local text = "%s was written with the name servers %s; if those are another cluster's, its offsets "
-    .. "skip or repeat messages here, so give each cluster its own --state-dir"
+    .. "mean nothing here, so give each cluster its own --state-dir"
   self.supervisor.task.log("warn", text:format(self.path, json.encode(stored)))
 end
 
@@ -97,7 +102,7 @@ function Kept:open()
     return false, answer and answer.err
   elseif answer.contents then
     self:check_cluster(answer.contents.namesrv)
-    restore(supervisor, self.group, answer.contents.offsets)
+    restore(supervisor, self.group, answer.contents)
   end
   local text = answer.contents and "going on from the offsets in %s" or "keeping offsets in a new file, %s"
   supervisor.task.log("info", text:format(self.path))

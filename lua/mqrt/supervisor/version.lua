@@ -28,6 +28,7 @@ local LEAST_ON_STOP_SECONDS = 5
 ---@field script string|table
 ---@field reference string|integer The script, as a task is told it.
 ---@field name string For messages.
+---@field loaded_at number Epoch seconds at which it began to load.
 ---@field sources table<string, string> Bytes by path.
 ---@field wanted table<string, true> Files that could not be read.
 ---@field consumers mqrt.Outline[]
@@ -50,6 +51,7 @@ function Version.new(supervisor, script)
     supervisor = supervisor,
     task = supervisor.task,
     script = script,
+    loaded_at = supervisor.task.now(),
     reference = is_file and script or loader.lend(script --[[@as table]]),
     name = is_file and script or "the script",
     sources = {},

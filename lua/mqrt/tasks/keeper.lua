@@ -89,17 +89,19 @@ function keeper.main(task, job)
     held = lock(job.path)
     local contents = read(job.path)
     -- A disk that cannot be written should show before any message is handled.
-    write(job.path, contents or { namesrv = job.namesrv, offsets = {} })
+    write(job.path, contents or { namesrv = job.namesrv, started = {}, offsets = {} })
     return contents
   end)
   local _ <close> = held
   task.post(SUPERVISOR, "offsets_read", opened and { contents = found } or { err = found })
   while opened do
-    for kind, _, offsets in task.receive do
+    for kind, _, progress in task.receive do
       if kind == "quit" then
         return
       end
-      local _, err = pcall(write, job.path, { namesrv = job.namesrv, offsets = json.decode(offsets) })
+      local contents = json.decode(progress)
+      contents.namesrv = job.namesrv
+      local _, err = pcall(write, job.path, contents)
       task.post(SUPERVISOR, "offsets_saved", { err = err })
     end
     task.park()

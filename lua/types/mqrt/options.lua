@@ -39,7 +39,7 @@
 ---@field group? string The consumer group. Required, except to peek.
 ---@field subscribe string|string[]|table<string, mqrt.Filter> A topic, a list of topics, or filters by topic.
 ---@field allocate? mqrt.Strategy|"broker" Which member takes which queues. Default: `strategies.averagely`.
----@field from? "last"|"first"|mqrt.Time|mqrt.Place|mqrt.Policy Where a queue with no usable offset starts. Default: "last".
+---@field from? "last"|"first"|mqrt.Time|mqrt.Place|mqrt.Policy Where a queue with no usable offset starts. Default: "first"; "last" to broadcast or peek.
 ---@field to? "last"|mqrt.Time Where each queue ends; the process then exits.
 ---@field mode? "clustering"|"broadcasting"|"peek" Default: "clustering".
 ---@field orderly? boolean|"key" One message at a time for each queue, or for each key. Default: false.

@@ -191,7 +191,13 @@ function task.skip(group, queue, offset) end
 ---@param group integer
 ---@param queue mqrt.Queue
 ---@param offset integer
-function task.restore(group, queue, offset) end
+---@param last? mqrt.Mark
+function task.restore(group, queue, offset, last) end
+
+---@param group integer
+---@param topic string
+---@param epoch_ms integer
+function task.restore_start(group, topic, epoch_ms) end
 
 ---@param group integer
 ---@return string json
