@@ -114,6 +114,7 @@ static void on_committed(mqrt_rpc *rpc, mqrt_reply *reply)
         mqrt_commit_prime(pq->seat, pq->feed);
     } else {
         committer->in_doubt = true;
+        mqrt_log_check_hear(pq, reply);
         mqrt_backoff(&committer->backoff_ms);
         if (mqrt_seat_is_joined(pq->seat))
             mqrt_complain(pq->group->core, MQRT_WARN,

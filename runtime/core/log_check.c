@@ -30,6 +30,12 @@ bool mqrt_log_check_allows_commit(const mqrt_pq *pq)
     return !pq->seat->broker->is_master || (has_same_connection(pq) && !pq->log_check.reconnected);
 }
 
+void mqrt_log_check_hear(mqrt_pq *pq, const mqrt_reply *reply)
+{
+    if (reply->code == MQRT_NO_TOPIC)
+        pq->log_check.connection = 0;
+}
+
 /* ---- Evidence ---- */
 
 void mqrt_log_check_note(mqrt_pq *pq, const mqrt_record *record)
@@ -191,18 +197,29 @@ static void search(mqrt_pq *pq)
 static void on_marked(mqrt_probe *probe, const mqrt_probe_result *result)
 {
     mqrt_pq *pq = pq_of(probe);
+    mqrt_log_check *check = &pq->log_check;
     if (is_outdated(pq))
         return;
-    if (result->record && result->record->offset < pq->window.end)
-        mqrt_log_check_note(pq, result->record);
-    pq->log_check.is_marked = true;
-    pq->log_check.marked_end = pq->window.end;
+    check->min = result->min;
+    if (result->offset < result->max) {
+        if (result->record && result->record->offset == result->offset)
+            mqrt_evidence_note(&check->evidence, result->record);
+        check->is_marked = true;
+        check->marked_end = pq->window.end;
+    } else if (pq->seat->broker->is_master) {
+        /* The offset is past the end, and nothing tells how much of this log has been read. */
+        pq->puller.out_of_range = pq->state == MQRT_PQ_RUNNING;
+        check->has_lost = !pq->puller.out_of_range;
+        check->low = result->min;
+    }
     check_copies(pq);
 }
 
+/* After a reconnection, offsets that the filter passed over are first read again. */
 static void pass(mqrt_pq *pq)
 {
-    if (!pq->log_check.reconnected && needs_mark(pq, pq->log_check.min))
+    const mqrt_log_check *check = &pq->log_check;
+    if (needs_mark(pq, check->min) && (!check->reconnected || check->marked_end == pq->window.end))
         mqrt_probe_record(&pq->log_check.probe, pq, pq->window.end - 1, on_marked);
     else
         check_copies(pq);
@@ -227,7 +244,6 @@ static void on_last_message(mqrt_probe *probe, const mqrt_probe_result *result)
         mqrt_after(pq->group->core, &check->timer, mqrt_backoff(&check->backoff_ms), check_again);
     } else {
         check->has_lost = true;
-        check->kept = (mqrt_evidence){0};
         check->low = result->min;
         check->high = MQRT_MIN(result->offset, result->max);
         search(pq);
@@ -240,6 +256,7 @@ static void begin(mqrt_timer *timer)
     mqrt_log_check *check = &pq->log_check;
     const mqrt_mark *last = mqrt_evidence_last(&check->evidence);
     check->has_lost = false;
+    check->kept = (mqrt_evidence){0};
     check->min = 0;
     if (last)
         mqrt_probe_record(&check->probe, pq, last->offset, on_last_message);

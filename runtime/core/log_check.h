@@ -47,6 +47,9 @@ void mqrt_log_check_review(mqrt_pq *pq);
 bool mqrt_log_check_allows_pull(const mqrt_pq *pq);
 bool mqrt_log_check_allows_commit(const mqrt_pq *pq);
 
+/* Takes in a failed request of the queue. If the topic is gone, that counts as a reconnection. */
+void mqrt_log_check_hear(mqrt_pq *pq, const mqrt_reply *reply);
+
 /* Whether the reply to a pull must wait for a check, which this then requests. `first` is the
  * reply's first message, or NULL. The check ends in mqrt_pull_resume or abandons the pull. */
 bool mqrt_log_check_suspects(mqrt_pull *pull, const mqrt_record *first);

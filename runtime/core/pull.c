@@ -239,6 +239,7 @@ static void on_reply(mqrt_rpc *rpc, mqrt_reply *reply)
         (reply->code == MQRT_SUCCESS && !mqrt_pull_has_room(pull, reply->frame))) {
         mqrt_puller_abandon(puller);
     } else if (!mqrt_pull_is_answer(reply)) {
+        mqrt_log_check_hear(pq, reply);
         mqrt_puller_fail(puller, reply);
     } else {
         pull->reply = reply->frame;

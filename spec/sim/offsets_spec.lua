@@ -80,7 +80,8 @@ for _, version in ipairs { 4, 5 } do
       cluster:drain()
       for _, request in ipairs(requests) do
         local offset = tonumber(request.ext.queueOffset or request.ext.commitOffset)
-        assert.is_true(request.ext.topic ~= "orders" or offset >= 500)
+        local least = request.name == "pull" and 499 or 500 -- It reads 499 to recognise the log later.
+        assert.is_true(request.ext.topic ~= "orders" or offset >= least)
       end
       assert.spy(policy).was_not_called()
       assert.same({ 501, 502 }, numbers(a:handled()))
