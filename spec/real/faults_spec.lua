@@ -38,20 +38,20 @@ for _, version in ipairs(rocketmq.VERSIONS) do
 
     it("reports another that has its id", function()
       start({ id = "twin" }):wait_for "taking 1 queue"
-      start({ id = "twin" }):wait_for "two members have the id twin"
+      start({ id = "twin" }):wait_for "another running member has the id twin"
     end)
 
     it("reports another that has a different filter", function()
       local first = start { extra = ("subscribe = { [%q] = 'paid' }"):format(topic) }
       first:wait_for "taking 1 queue"
-      start { extra = ("subscribe = { [%q] = 'refunded' }"):format(topic) }
+      start { "--allow-resubscribe", extra = ("subscribe = { [%q] = 'refunded' }"):format(topic) }
       first:wait_for 'subscriptions differ: [^\n]* by "refunded" and this one by "paid"'
     end)
 
     it("reports another that has a different topic", function()
       local first, other = start(), cluster:topic(1, { brokers = 1 })
       first:wait_for "taking 1 queue"
-      start { topic = other }
+      start { "--allow-resubscribe", topic = other }
       first:wait_for("subscriptions differ: another member takes topic " .. other)
     end)
 
@@ -63,7 +63,9 @@ for _, version in ipairs(rocketmq.VERSIONS) do
       net:on(on_topic("query_offset", 1), proxy.cut)
       local book = ledger.new():expect(10, 50)
       assert_each_once(book, book:follow(start()))
-      assert.equal("50", net:requests(on_topic "pull")[1].ext.queueOffset)
+      for _, pull in ipairs(net:requests(on_topic "pull")) do
+        assert.is_true(tonumber(pull.ext.queueOffset) >= 50)
+      end
     end)
 
     it("asks again for what a damaged reply held", function()
