@@ -60,15 +60,20 @@ end
 
 --- A rolling deploy: one member has the new topic at once, and the others follow within a minute.
 function planned.add_topic(story, member)
-  if #story.topics > 1 or next(story.deleted) then
+  if #story.topics > 1 or next(story.deleted) or #story.members == story.MOST_MEMBERS then
     return
   end
   local old = table.move(story.members, 1, #story.members, 1, {})
   table.insert(story.topics, "refunds")
-  story:set_topics()
-  if story.dice.one_in(2) or not story:join() then
+  story.cluster:topic("refunds", story.queue_count)
+  -- Among faults, a member may be frozen or stopping, and then its reload waits or fails.
+  if story.plan.weather == "planned" and not story.bounded[member] and story.dice.one_in(2) then
     story:reload(member)
+  else
+    story:join()
   end
+  story.cluster:advance(0.01) -- "last" counts from when the script has loaded.
+  story:set_topics()
   story:send(20)
   for _, other in ipairs(old) do
     story.outdated[other] = true
@@ -173,7 +178,7 @@ function faults.fail_over(story)
   end
 end
 
---- A held pull lasts up to 20 s. If the new log passed its offset by then, nothing would show the change.
+--- The topics can be back while members' pulls are still held.
 function faults.make_topics_again(story)
   local broker = steady_broker(story)
   if not broker then
@@ -184,7 +189,7 @@ function faults.make_topics_again(story)
     story.cluster:delete_topic(topic, broker)
     story.referee:topic_deleted(topic, broker.name)
   end
-  story:after(25 + story.dice.real(10), function()
+  story:after(0.1 + story.dice.real(story.dice.pick { 1, 30 }), function()
     story.deleted[broker.name] = nil
     story:set_topics()
     for _, topic in ipairs(story.topics) do

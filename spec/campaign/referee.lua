@@ -22,7 +22,7 @@ function Referee.new(plan, cluster)
     checked = {}, -- By queue: the offset up to which commits have been accounted for.
     deleted = {}, -- By topic and broker.
     sent_count = 0,
-    first_known = {}, -- By member: the first message that was sent after its start.
+    first_known = {}, -- By topic and member: the first message that was sent after it subscribed.
     before = {}, -- By body: the message before it, among those that must keep their order.
     latest = {}, -- By strand: the last such message.
     settled = {}, -- By body: handled, dead, or no longer on a broker.
@@ -51,8 +51,11 @@ function Referee:sent(queue, message, is_owed)
   end
 end
 
-function Referee:joined(member)
-  self.first_known[member] = self.sent_count + 1
+function Referee:subscribed(member, topics)
+  for _, topic in ipairs(topics) do
+    local known = self.first_known[topic] or {}
+    self.first_known[topic], known[member] = known, known[member] or self.sent_count + 1
+  end
 end
 
 function Referee:topic_deleted(topic, broker)
@@ -146,7 +149,7 @@ function ARRIVED.offset(self, request, queue)
   self.excuses:asked(request.member, queue)
   if self.plan.from == "last" and not names.is_retry(queue.topic) then
     local first_known = math.huge
-    for member, first in pairs(self.first_known) do
+    for member, first in pairs(self.first_known[queue.topic] or {}) do
       first_known = member:is_running() and math.min(first_known, first) or first_known
     end
     self.excuses:start_sought(queue, first_known)

@@ -9,12 +9,12 @@ local script = require "spec.campaign.script"
 local sim = require "spec.support.sim"
 local testing = require "mqrt.testing"
 
-local KEYS, MOST_MEMBERS, REFUSED = 5, 5, 2
+local KEYS, REFUSED = 5, 2
 local RETRY_TOPIC = "%RETRY%billing"
 -- A dead member's place and locks last for minutes, and a message may have a few retries to wait for.
 local REST_SECONDS = 3600
 
-local Story = {}
+local Story = { MOST_MEMBERS = 5 }
 Story.__index = Story
 
 function Story:tell(...)
@@ -63,13 +63,13 @@ function Story:start_member(id, changes)
   self.joined = self.joined + 1
   id = id or ("%s%d"):format(self.dice.pick { "A", "M", "Z" }, self.joined)
   local member = self.cluster:join(script.new(self, id, changes), id, { missing_topics = true })
-  self.referee:joined(member)
+  self.referee:subscribed(member, self.topics)
   return member
 end
 
 --- Returns the member, unless there are too many already. `changes` are as for `script.new`.
 function Story:join(id, changes)
-  if #self.members < MOST_MEMBERS then
+  if #self.members < self.MOST_MEMBERS then
     local member = self:start_member(id, changes)
     table.insert(self.members, member)
     return member
@@ -100,6 +100,7 @@ end
 
 function Story:reload(member, changes)
   member:reload(script.new(self, member.id, changes), { wait = false })
+  self.referee:subscribed(member, self.topics)
 end
 
 --- Gives each broker each topic with its present number of queues.
