@@ -33,26 +33,37 @@ for _, pop_kv in ipairs { false, true } do
       assert.equal(1000, #member:handled())
     end)
 
-    it("there too, when a new group's members start together", function()
-      for seed = 1, 20 do
-        local cluster <close> = new_cluster("pop", seed)
-        sim.fill(cluster, 300)
-        for index = 1, 3 do
-          cluster:after(index * seed * 0.01, function()
-            cluster:join(by_broker { from = first }, "member-" .. index)
-          end)
+    it("there too, when one member of a new group still probes while another pops", function()
+      local cluster = new_cluster "pop"
+      sim.fill(cluster, 1000)
+      local probes, is_holding = {}, true
+      cluster:intercept("pull", function(request)
+        if is_holding and request.ext.topic == "orders" and request.member == cluster.members[1] then
+          probes[#probes + 1] = request
+          request:drop()
         end
-        cluster:advance(5)
-        cluster:drain(60)
-        local seen = {}
-        for _, member in ipairs(cluster.members) do
-          for _, msg in ipairs(member:handled()) do
-            seen[tonumber(msg.body)] = true
-          end
+      end)
+      local late = cluster:join(by_broker { from = first }, "A")
+      cluster:run_until(function()
+        return #probes > 0
+      end)
+      local early = cluster:join(by_broker { from = first, handler = slowly }, "B")
+      cluster:run_until(function()
+        return #early:handled() > 0
+      end)
+      is_holding = false
+      for _, probe in ipairs(probes) do
+        probe:pass()
+      end
+      cluster:drain(60)
+      local seen = {}
+      for _, member in ipairs { early, late } do
+        for _, msg in ipairs(member:handled()) do
+          seen[tonumber(msg.body)] = true
         end
-        for number = 1, 300 do
-          assert.is_true(seen[number], ("seed %d skips %d"):format(seed, number))
-        end
+      end
+      for number = 1, 1000 do
+        assert.is_true(seen[number], number .. " was skipped")
       end
     end)
 
