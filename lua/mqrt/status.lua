@@ -15,7 +15,6 @@ local function draw(process, group)
   local picture =
     pictures.new(type(group.name) == "string" and names.unwrap(process.namespace, group.name) or "-")
   local member = { id = process.id, client = "mqrt", is_mqrt = true, tells_queues = true, queues = 0 }
-  member.connections = group.repeated_id == process.id and 2 or nil
   picture.is_partial, picture.members[1] = true, member
   pictures.settle(picture, pictures.describe(member, group, process.namespace))
   for _, subscription in ipairs(group.subscriptions) do

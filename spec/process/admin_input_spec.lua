@@ -65,6 +65,34 @@ describe("an admin command", function()
     )
   end)
 
+  it("covers the brokers of every name server, and goes on without one that is down", function()
+    local net = proxy.start(cluster)
+    net:edit_reply({ code = "route" }, function(reply)
+      reply.body = require("mqrt.native.wire").decode_json(reply.body)
+      reply.body = { queueDatas = { reply.body.queueDatas[1] } }
+    end)
+    local servers = table.concat({ net.namesrv, ports.address(), cluster.namesrv }, ";")
+    local tail = process.run_mqrt { "tail", s.topic, "--to", "last", "--namesrv", servers }
+    tail:succeed()
+    assert.matches("Brokers covered: broker%-a, broker%-b%.", tail.stderr)
+  end)
+
+  it("reads from the replica that members use, and fails for the missing master", function()
+    local net, nobody = proxy.start(cluster), ports.address()
+    net:on({ code = "route" }, function(exchange)
+      local addresses = { ["1"] = cluster.brokers[1].address }
+      for id = 2, 9 do
+        addresses[tostring(id)] = nobody
+      end
+      local queues = { brokerName = "broker-a", readQueueNums = 1, writeQueueNums = 1, perm = 6 }
+      local broker = { brokerName = "broker-a", brokerAddrs = addresses }
+      exchange:answer { code = 0, body = { queueDatas = { queues }, brokerDatas = { broker } } }
+    end)
+    local tail = process.run_mqrt { "tail", s.topic, "--to", "last", "--bodies", "--namesrv", net.namesrv }
+    assert.same({ 1, "x\n" }, { tail.code, tail.stdout })
+    assert.matches("broker%-a has no master", tail.stderr)
+  end)
+
   it("moves no offset unless every target is known", function()
     local net = proxy.start(cluster)
     net:block "broker-b"

@@ -66,6 +66,12 @@ describe("mqrt inspect", function()
     s:finding("scripts_differ", "a: %x+\nb: %x+$")
   end)
 
+  it("names an id for which a second process waits", function()
+    s:member "twin"
+    s:member "twin"
+    s:finding("equal_ids", "use the id twin")
+  end)
+
   it("names an id that two processes use", function()
     s:member "twin"
     s:wait_healthy(1)

@@ -37,7 +37,10 @@ function interrupt.run(count, fn)
   tolerated = count
   local ok, err = xpcall(fn, debug.traceback)
   tolerated = outer
-  return ok or getmetatable(err) ~= Interruption and error(err, 0)
+  if not ok and getmetatable(err) ~= Interruption then
+    error(err, 0)
+  end
+  return ok
 end
 
 return interrupt

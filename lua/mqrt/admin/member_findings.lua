@@ -37,7 +37,8 @@ function checks.equal_ids(picture, add)
         kind = "equal_ids",
         text = ("%d connections use the id %s."):format(member.connections, member.id),
         details = {
-          "They take the same queues, and repeat each other's work. Give each an id of its own.",
+          "A second mqrt process waits until the first stops. Other clients take the same queues, and repeat "
+            .. "each other's work. Give each an id of its own.",
         },
       }
     end

@@ -120,6 +120,7 @@ end
 ---@return table[] claims
 function picture.describe(member, status, namespace)
   member.mode, member.order, member.paused = status.mode, status.order, status.paused
+  member.connections = status.repeated_id == member.id and 2 or nil
   member.workers, member.script_hash = status.workers, status.script_hash
   member.subscriptions = json.array(status.subscriptions)
   for _, list in ipairs { status.subscriptions, status.queues } do

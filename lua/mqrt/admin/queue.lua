@@ -105,10 +105,10 @@ function queues.start_pull(cluster, queue, offset, options)
     local next, min, max =
       tonumber(fields.nextBeginOffset), tonumber(fields.minOffset), tonumber(fields.maxOffset)
     if not (records and next and min and max) then
-      command.fail("cannot %s at %d: %s", question.to, offset, damage or "the reply makes no sense")
+      return command.fail("cannot %s at %d: %s", question.to, offset, damage or "the reply makes no sense")
     end
     if reply.remark == "OFFSET_RESET" then
-      pass_reset_on(cluster, queue, next)
+      pass_reset_on(cluster, queue, next --[[@as integer]])
       return queues.pull(cluster, queue, offset, options)
     end
     -- A pull from the middle of a packed batch gets the whole batch.
