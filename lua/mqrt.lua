@@ -82,7 +82,9 @@ end
 
 ---Stops the process as SIGTERM does. The running handler goes on to its end.
 function mqrt.stop(...)
-  extra.refuse("mqrt.stop()", nil, ...)
+  -- It may itself be a handler or a hook, and then gets a message or a queue.
+  local first = ...
+  expect(type(first) ~= "number" and type(first) ~= "string", "mqrt.stop takes no exit code or reason", first)
   world.current().stop()
 end
 

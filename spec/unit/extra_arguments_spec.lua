@@ -17,7 +17,6 @@ describe("an extra argument to the library", function()
       { mqrt.send, "orders", "body", "paid" },
       { mqrt.sleep, 5, "ms" },
       { mqrt.now, "ms" },
-      { mqrt.stop, 1 },
       { mqrt.log.info, "text", {}, {} },
       { mqrt.shared.get, "key", {} },
       { mqrt.shared.set, "key", 1, 60, "NX" },
@@ -34,6 +33,7 @@ describe("an extra argument to the library", function()
     } do
       values.refuses("takes no more arguments", table.unpack(call, 1, 5))
     end
+    values.refuses("takes no exit code", mqrt.stop, 1)
     assert.same({ {}, {}, {}, false }, { world.counters, world.sent, world.logs, world.stopped })
   end)
 

@@ -86,6 +86,19 @@ describe("a JSON view", function()
     assert.same({ ("x"):rep(100), 1 }, json.plain(part))
   end)
 
+  it("keeps an edit that a finalizer makes while a member is read", function()
+    for _ = 1, 5000 do
+      local view, is_edited = json.view '{"a":{"b":{}}}', false
+      setmetatable({}, {
+        __gc = function()
+          view.a.b.c, is_edited = 1, true
+        end,
+      })
+      local b = view.a.b
+      assert(rawequal(b, view.a.b) and (not is_edited or b.c == 1))
+    end
+  end)
+
   it("refuses what JSON cannot hold, and says where", function()
     local view = json.view '{"list":[1],"7":0}'
     refuses("cannot set '3' in a JSON array of 1 elements", function()

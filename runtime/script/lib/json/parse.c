@@ -132,7 +132,7 @@ static inline __attribute__((always_inline)) void read_number(const parser *p, c
 static inline void read_word(const parser *p, cursor at, const char *word)
 {
     uint32_t size = (uint32_t)strlen(word);
-    if (at.token[1] - at.token[0] < size || memcmp(p->text + *at.token, word, size) != 0)
+    if (p->size - *at.token < size || memcmp(p->text + *at.token, word, size) != 0)
         refuse(p, *at.token, "expected a value");
     end_token(p, at, *at.token + size, false);
 }

@@ -27,6 +27,11 @@ static void push_attachments(lua_State *L, int index, const mqrt_view *self, int
         return;
     lua_pop(L, 1);
     lua_createtable(L, 0, expected);
+    if (lua_getiuservalue(L, index, ATTACHMENTS) != LUA_TNIL) { /* A finalizer has just made it. */
+        lua_replace(L, -2);
+        return;
+    }
+    lua_pop(L, 1);
     lua_pushvalue(L, index);
     lua_rawseti(L, -2, attachment_key(self->node, MQRT_ATTACHED_VIEW));
     lua_pushvalue(L, -1);
@@ -106,8 +111,10 @@ static mqrt_json_node *find_element(lua_State *L, int index, mqrt_view *self, lu
     uint32_t steps = (uint32_t)position - self->last_position;
     for (; self->last_position < position; self->last_position++)
         self->last_distance += self->node[self->last_distance].span;
+    MQRT_CHECK(self->last_distance < self->node->span);
+    mqrt_json_node *found = &self->node[self->last_distance];
     count_search(L, index, self, steps);
-    return &self->node[self->last_distance];
+    return found;
 }
 
 static bool escaped_key_is(lua_State *L, const char *text, const mqrt_json_node *key, mqrt_str name)
@@ -175,6 +182,11 @@ static void push_new_child(lua_State *L, int index, mqrt_view *self, mqrt_json_n
     lua_setmetatable(L, -2);
     /* A script that reads an array usually reads its elements too. */
     push_attachments(L, index, self, child->is_array ? ARRAY_ATTACHMENTS : FIRST_ATTACHMENTS);
+    if (node->has_view) { /* Allocating ran a finalizer, which read the same member. */
+        lua_pop(L, 2);
+        mqrt_view_push_attached(L, index, node, MQRT_ATTACHED_VIEW);
+        return;
+    }
     lua_pushvalue(L, -2);
     lua_rawseti(L, -2, attachment_key(node, MQRT_ATTACHED_VIEW));
     lua_setiuservalue(L, -2, ATTACHMENTS);
