@@ -192,10 +192,9 @@ function faults.make_topics_again(story)
   story:after(0.1 + story.dice.real(story.dice.pick { 1, 30 }), function()
     story.deleted[broker.name] = nil
     story:set_topics()
-    for _, topic in ipairs(story.topics) do
-      story.referee:topic_made_again(topic, broker.name)
-    end
-    story:logs_replaced(queues_on(story, broker, story.topics))
+    local queues = queues_on(story, broker, story.topics)
+    story.referee:topics_made_again(queues)
+    story:logs_replaced(queues)
     story:send(story.dice.pick { 3, 30 })
   end)
 end

@@ -18,6 +18,7 @@ function Excuses.new(cluster)
     excused = {}, -- By body.
     replaced = {}, -- By queue: how many messages were `kept`, and the `old_offsets` past those.
     has_read = {}, -- By member id and queue: it has been given a message since it took the queue.
+    unaware = {}, -- By member id and queue: when its topic was made again, until it reads the new log.
     copies = {}, -- By queue: each copy's `body`, whether it `may_be_lost`, and `is_forgotten`.
   }, Excuses)
 end
@@ -48,15 +49,20 @@ end
 
 -- ---- A replaced log ----
 
-function Excuses:read(id, queue)
-  self.has_read[key_of(id, queue)] = true
+function Excuses:read(id, message)
+  local key = key_of(id, message.queue)
+  self.has_read[key] = true
+  if self.unaware[key] and message.stored_ms >= self.unaware[key] then
+    self.unaware[key] = nil
+  end
 end
 
 --- A member asks for the queue's stored offset.
 function Excuses:asked(member, queue)
   local held = held_by(member, queue)
   if not held or held.phase ~= "running" then
-    self.has_read[key_of(member.id, queue)] = nil
+    local key = key_of(member.id, queue)
+    self.has_read[key], self.unaware[key] = nil, nil
     self:mark_copies(queue, "is_forgotten")
   end
 end
@@ -69,6 +75,23 @@ function Excuses:log_replaced(queue, kept)
   log.old_offsets[self.cluster:offset("billing", queue) or 0] = true
   for _, member in ipairs(self.cluster.members) do
     log.old_offsets[(held_by(member, queue) or {}).offset or 0] = true
+  end
+end
+
+function Excuses:topic_made_again(queue)
+  for _, member in ipairs(self.cluster.members) do
+    if held_by(member, queue) then
+      self.unaware[key_of(member.id, queue)] = math.floor(self.cluster:now() * 1000)
+    end
+  end
+end
+
+--- A deleted topic closes no connection, so its member commits old offsets until a pull shows the change.
+--- This excuses no message: that member must still go back.
+function Excuses:takes_old_commit(member, queue, offset)
+  if self.unaware[key_of(member.id, queue)] then
+    self.replaced[names.queue(queue)].old_offsets[offset] = true
+    return true
   end
 end
 
@@ -99,9 +122,9 @@ end
 
 -- ---- An unknown start ----
 
---- A member looks for the start of a queue. `first_known` is the first message that was sent while a member
+--- A member stores an offset. `first_known` is the first message that was sent while a member
 --- was running that still is.
-function Excuses:start_sought(queue, first_known)
+function Excuses:start_stored(queue, first_known)
   if not self.cluster:offset("billing", queue) then
     self:excuse(queue, 0, select(2, self.cluster:range(queue)) - 1, function(message)
       return tonumber(message.body) < first_known

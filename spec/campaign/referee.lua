@@ -62,8 +62,11 @@ function Referee:topic_deleted(topic, broker)
   self.deleted[topic .. "/" .. broker] = true
 end
 
-function Referee:topic_made_again(topic, broker)
-  self.deleted[topic .. "/" .. broker] = nil
+function Referee:topics_made_again(queues)
+  for _, queue in ipairs(queues) do
+    self.deleted[queue.topic .. "/" .. queue.broker] = nil
+    self.excuses:topic_made_again(queue)
+  end
 end
 
 --- These queues have just lost their newest messages, or all.
@@ -99,7 +102,7 @@ end
 function Referee:started(messages, id, subscribe)
   for _, message in ipairs(messages) do
     self.read_from[message.body] = message.queue
-    self.excuses:read(id, message.queue)
+    self.excuses:read(id, message)
     if not subscribe[message.topic] then
       self:object("%s was given message %s of %s, without a subscription", id, message.body, message.topic)
     end
@@ -119,12 +122,26 @@ end
 
 -- ---- What reaches the brokers ----
 
+function Referee:first_known_message(topic)
+  local known = math.huge
+  for member, first in pairs(self.first_known[topic] or {}) do
+    known = member:is_running() and math.min(known, first) or known
+  end
+  return known
+end
+
 local ARRIVED = {}
 
 --- A stored offset changes only by a commit, so to check each commit is to check after every step.
 function ARRIVED.commit(self, request, queue)
   local name, offset = names.queue(queue), tonumber(request.ext.commitOffset)
+  if self.plan.from == "last" and not names.is_retry(queue.topic) then
+    self.excuses:start_stored(queue, self:first_known_message(queue.topic))
+  end
   self.excuses:used(request.member, queue, offset)
+  if self.excuses:takes_old_commit(request.member, queue, offset) then
+    return
+  end
   local checked, last = self.checked[name] or 0, math.min(offset, (select(2, self.cluster:range(queue))))
   for passed = checked, self.plan.has_popped and -1 or last - 1 do
     local body = self.cluster:message(queue, passed).body
@@ -147,13 +164,6 @@ end
 
 function ARRIVED.offset(self, request, queue)
   self.excuses:asked(request.member, queue)
-  if self.plan.from == "last" and not names.is_retry(queue.topic) then
-    local first_known = math.huge
-    for member, first in pairs(self.first_known[queue.topic] or {}) do
-      first_known = member:is_running() and math.min(first_known, first) or first_known
-    end
-    self.excuses:start_sought(queue, first_known)
-  end
 end
 
 function ARRIVED.send(self, request)

@@ -89,7 +89,9 @@ function Story:keep_a_member()
   for index = #self.members, 1, -1 do
     local member = self.members[index]
     local code = member:exit_code()
-    if code == 0 and self.bounded[member] or code == REFUSED and self.outdated[member] then
+    -- A member with `to` exits 1 if a fault kept it from some queue.
+    local has_finished = code == 0 or code == 1 and not self.plan.exact
+    if has_finished and self.bounded[member] or code == REFUSED and self.outdated[member] then
       table.remove(self.members, index)
     end
   end
@@ -272,7 +274,7 @@ function Story:come_to_rest()
   local waited, pause = 0, 1
   repeat
     cluster:advance(pause)
-    waited, pause = waited + pause, math.min(pause * 2, 30)
+    waited, pause = waited + pause, math.min(pause * 2, 120)
     self:check()
     self:keep_a_member()
     local unrest = self:backlog() or self:dispute() or self:loss()
