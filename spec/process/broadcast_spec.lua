@@ -7,6 +7,7 @@ local uv = require "luv"
 
 local BROADCASTING = 'mode = "broadcasting"'
 local VERSION_1 = assert(files.read(files.ROOT .. "/spec/fixtures/offsets-v1.json"))
+local VERSION_2 = assert(files.read(files.ROOT .. "/spec/fixtures/offsets-v2.json"))
 
 describe("the offset file of a broadcasting member", function()
   local cluster, folder, path
@@ -69,6 +70,13 @@ describe("the offset file of a broadcasting member", function()
     )
   end)
 
+  it("is read in version 2, and its offset is not trusted with another log", function()
+    files.write(path, VERSION_2)
+    assert.same({ "1", "3", "4", "5", "6" }, drain())
+    local before, after = json.decode(VERSION_2), json.decode(files.read(path))
+    assert.same({ before.started, before.offsets[3] }, { after.started, after.offsets[3] })
+  end)
+
   it("is read as an editor may save it", function()
     files.write(path, "\xEF\xBB\xBF" .. VERSION_1:gsub("\n", "\r\n"))
     assert.same({ "4", "5", "6" }, drain())
@@ -113,8 +121,10 @@ describe("the offset file of a broadcasting member", function()
     { "empty", "", "is damaged" },
     { "cut short", VERSION_1:sub(1, -20), "is damaged" },
     { "Java's", '{"offsetTable":{}}', "does not state its format and version" },
-    { "from a later release", VERSION_1:gsub('"version":1', '"version":2') .. "", "has version 2" },
+    { "from a later release", VERSION_2:gsub('"version":2', '"version":3') .. "", "has version 3" },
     { "wrong in an offset", VERSION_1:gsub('"offset":2', '"offset":-2') .. "", "item 1 of offsets" },
+    { "wrong in a last message", VERSION_2:gsub('"id_hash":5512,', "") .. "", "last, in item 3" },
+    { "wrong in a start", VERSION_2:gsub("1767225600000", '"now"') .. "", "item 1 of started" },
     { "of two minds", VERSION_1:gsub('"id":1', '"id":0') .. "", "prices/broker-a/0 is listed twice" },
   } do
     it("stops the start, and is kept, when it is " .. case[1], function()

@@ -54,19 +54,22 @@ for _, version in ipairs { 4, 5 } do
       ['from "last"'] = { from = "last" },
       ["when broadcasting"] = { mode = "broadcasting" },
     } do
-      it(("a topic that is made while its waiting member is stopped is read whole (%s)"):format(name), function()
-        local cluster = new_cluster {}
-        local first = cluster:join(consumer(options), "A", MISSING)
-        cluster:advance(2)
-        first:leave()
-        cluster:advance(2)
-        cluster:topic("orders", 4)
-        send(cluster, 100)
-        cluster:advance(2)
-        cluster:join(consumer(options), "A")
-        cluster:advance(10)
-        assert.same(range(1, 100), handled(cluster))
-      end)
+      it(
+        ("a topic that is made while its waiting member is stopped is read whole (%s)"):format(name),
+        function()
+          local cluster = new_cluster {}
+          local first = cluster:join(consumer(options), "A", MISSING)
+          cluster:advance(2)
+          first:leave()
+          cluster:advance(2)
+          cluster:topic("orders", 4)
+          send(cluster, 100)
+          cluster:advance(2)
+          cluster:join(consumer(options), "A")
+          cluster:advance(10)
+          assert.same(range(1, 100), handled(cluster))
+        end
+      )
     end
 
     it("a group whose only broker is down reads the whole of another broker", function()
@@ -78,7 +81,11 @@ for _, version in ipairs { 4, 5 } do
       cluster.brokers[1]:kill()
       cluster:topic("orders", 2, "broker-b")
       for number = 1, 100 do
-        cluster:send("orders", tostring(number), { queue = { topic = "orders", broker = "broker-b", id = 0 } })
+        cluster:send(
+          "orders",
+          tostring(number),
+          { queue = { topic = "orders", broker = "broker-b", id = 0 } }
+        )
       end
       cluster:join(consumer(), "B")
       cluster:advance(10)
@@ -184,7 +191,7 @@ for _, version in ipairs { 4, 5 } do
         local has_sent = false
         cluster:always(function()
           local status = not has_sent and cluster.members[1] and cluster.members[1]:status()
-          if status and status.ready then
+          if status and status.state == "running" then
             has_sent = true
             send(cluster, 8)
           end
@@ -276,7 +283,8 @@ describe("a broker that says it does not know the member", function()
   for _, code in ipairs { 24, 25, 26 } do
     for _, what in ipairs { "offset", "pull", "commit", "lock" } do
       it(("gets a heartbeat at once (code %d to a request of %s)"):format(code, what), function()
-        local cluster, heartbeats, refused_at = testing.cluster { topics = { orders = 1 }, log = false }, 0, nil
+        local cluster, heartbeats, refused_at =
+          testing.cluster { topics = { orders = 1 }, log = false }, 0, nil
         cluster:intercept("heartbeat", function()
           heartbeats = heartbeats + (refused_at and 1 or 0)
         end)
