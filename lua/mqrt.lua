@@ -151,7 +151,7 @@ function mqrt.counter(name, n, ...)
 end
 
 ---@param level "debug"|"info"|"warn"|"error"
----@return fun(text: any, fields: table<string, any>?)
+---@return fun(text: any, fields: table<string, any>?, ...: nil)
 local function logger(level)
   local usage = ("mqrt.log.%s(text, fields)"):format(level)
   return function(text, fields, ...)
