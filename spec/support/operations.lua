@@ -370,6 +370,21 @@ local function describe_redrive(scene)
     assert.equal("old", member:wait_lines(4)[4])
   end)
 
+  it("does not trust an offset that has outlived its letters", function()
+    local s = scene(1, { brokers = 1 })
+    s:kill { "given back" }
+    s:run({ "redrive", s.group }):succeed()
+    local member = s:member "a"
+    member:wait_lines(1)
+    assert.equal(0, member:stop())
+    moment()
+    s:kill { "new 1", "new 2" }
+    -- What the group's offset looks like after a shorter log has grown again.
+    s.cluster.client:commit(s.group, s.cluster.client:queues("%DLQ%" .. s.group)[1], 2)
+    assert.equal(2, s:inspect().dead_letters)
+    assert.equal(2, s:json({ "redrive", s.group }).sent)
+  end)
+
   it("refuses where an orderly member's locks would send them straight back", function()
     local s = scene(1, { brokers = 1 })
     s:kill { "x", "y" }

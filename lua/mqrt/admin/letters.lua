@@ -3,6 +3,9 @@
 -- The brokers remember it in two ways. Each copy names its letter, and is on the same broker and younger,
 -- so it outlives it. And the group's offset in the dead-letter queue, the mark, is kept at the first letter
 -- with no copy, which spares later runs most of the search for them.
+--
+-- A mark can outlive its letters, when the topic is made again or a fail-over shortens the log. So the store
+-- time of the letter before it is kept too, as the offset of a queue that does not exist.
 
 local command = require "mqrt.admin.command"
 local progress = require "mqrt.admin.progress"
@@ -15,6 +18,33 @@ letters.PROPERTY = "MQRT_DEAD_LETTER"
 -- Counting reads no more messages than this from one queue.
 local COUNT_READS_MAX = 5000
 
+local TIME_QUEUE_IDS = 1 << 20
+
+---@param queue mqrt.RoutedQueue
+---@return mqrt.RoutedQueue
+local function time_queue(queue)
+  return { topic = queue.topic, broker = queue.broker, id = TIME_QUEUE_IDS + queue.id, at = queue.at }
+end
+
+---Moves the mark past a letter.
+---@param group mqrt.Group
+---@param queue mqrt.RoutedQueue
+---@param letter mqrt.wire.Record
+function letters.mark_past(group, queue, letter)
+  group:commit(time_queue(queue), letter.stored_ms)
+  group:commit(queue, letter.offset + 1)
+end
+
+---@param group mqrt.Group
+---@param queue mqrt.RoutedQueue
+---@param mark integer
+---@return boolean
+local function is_from_other_log(group, queue, mark)
+  local stored_ms = group:offset(time_queue(queue)) or 0
+  local letter = stored_ms > 0 and queues.pull(group.cluster, queue, mark - 1, { count = 1 }).records[1]
+  return letter and letter.stored_ms ~= stored_ms or false
+end
+
 ---@param group mqrt.Group
 ---@param queue mqrt.RoutedQueue
 ---@return integer min
@@ -23,7 +53,8 @@ local COUNT_READS_MAX = 5000
 function letters.bounds(group, queue)
   local min, max = queues.bounds(group.cluster, queue)
   local mark = group:offset(queue) or min
-  return min, mark <= max and math.max(mark, min) or min, max
+  local is_valid = mark > min and mark <= max and not is_from_other_log(group, queue, mark)
+  return min, is_valid and mark or min, max
 end
 
 ---@param group mqrt.Group

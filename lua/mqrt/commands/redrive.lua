@@ -170,7 +170,7 @@ end
 ---@param batch mqrt.wire.Record[]
 ---@param copied table<string, true>
 function Redrive:give_back(queue, batch, copied)
-  local mark, is_checked, has_bounced = queue.mark, not queue.at.is_5, false
+  local passed, is_checked, has_bounced = nil, not queue.at.is_5, false
   for _, letter in ipairs(batch) do
     if interrupt.signal() then
       break
@@ -182,15 +182,17 @@ function Redrive:give_back(queue, batch, copied)
       queue.sent = queue.sent + (has_bounced and 0 or 1)
     end
     -- A letter that has bounced is among the dead twice, and its copy now stands for it.
-    mark, self.done = letter.offset == mark and mark + 1 or mark, self.done + 1
+    if letter.offset == queue.mark then
+      passed, queue.mark = letter, queue.mark + 1
+    end
+    self.done = self.done + 1
     progress.show("dead letters", self.done, self.total)
     if has_bounced then
       break
     end
   end
-  if mark > queue.mark and not self.args.dry_run then
-    self.group:commit(queue, mark)
-    queue.mark = mark
+  if passed and not self.args.dry_run then
+    letters.mark_past(self.group, queue, passed)
   end
   if has_bounced then
     self:fail_bounced(queue)
