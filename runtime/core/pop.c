@@ -203,7 +203,7 @@ static void take_record(mqrt_pq *pq, mqrt_batch *batch, const mqrt_record *recor
     mqrt_pq *queue = mqrt_pq_of(origin_of(pq), pq->seat->broker, id, false);
     slot->receipt->queue = &queue->name;
     if (slot->receipt->ticket.retry_marker == 0)
-        mqrt_pop_start_remember(queue, record);
+        mqrt_evidence_note(&queue->pop_history.evidence, record);
     renew_later(slot->receipt, pq->group->core->now_ms);
     if (mqrt_feed_wants(pq->feed, record))
         mqrt_lane_admit(&pq->lane, slot, record);

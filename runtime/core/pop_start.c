@@ -7,8 +7,7 @@
 #include "core/seat.h"
 #include "core/start.h"
 
-/* How far a new master's clock may be behind the old one's. */
-enum { CLOCK_SLACK_MS = 1000, ABANDONED_POLL_MS = 50 };
+enum { ABANDONED_POLL_MS = 50 };
 
 static void begin_queue(mqrt_timer *timer);
 static void move_offsets(mqrt_pop_start *start);
@@ -16,13 +15,6 @@ static void move_offsets(mqrt_pop_start *start);
 static mqrt_pq *pq_of(mqrt_pop_start *start)
 {
     return MQRT_OWNER(start, mqrt_pq, pop_start);
-}
-
-void mqrt_pop_start_remember(mqrt_pq *queue, const mqrt_record *record)
-{
-    queue->pop_history.has_last = true;
-    queue->pop_history.last_offset = record->offset;
-    queue->pop_history.last_stored_ms = record->stored_ms;
 }
 
 void mqrt_pop_start_limit(mqrt_pq *queue, int64_t offset)
@@ -143,30 +135,61 @@ static void move_offsets(mqrt_pop_start *start)
 
 /* ---- Checking the log ---- */
 
-static void on_located(mqrt_locator *locator, int64_t offset)
+/* False if the queue has no message at the offset that was asked for. */
+static bool read_record(const mqrt_reply *reply, mqrt_record *record)
 {
-    mqrt_pop_start *start = MQRT_OWNER(locator, mqrt_pop_start, locator);
-    start->queue->pop_history.has_last = false;
-    go_back(start, offset);
+    mqrt_str body = reply->frame->body;
+    return mqrt_record_read(&body, record);
+}
+
+static void search(mqrt_pop_start *start);
+
+static int64_t middle(const mqrt_pop_start *start)
+{
+    return start->low + (start->high - start->low) / 2;
+}
+
+static void on_middle_message(mqrt_rpc *rpc, mqrt_reply *reply)
+{
+    mqrt_pop_start *start = MQRT_OWNER(rpc, mqrt_pop_start, rpc);
+    if (!is_usable(start, reply))
+        return;
+    mqrt_record record;
+    const mqrt_evidence *evidence = &start->queue->pop_history.evidence;
+    if (mqrt_evidence_last(evidence) && read_record(reply, &record) &&
+        mqrt_evidence_is_old(evidence, &record))
+        start->low = middle(start) + 1;
+    else
+        start->high = middle(start);
+    search(start);
+}
+
+/* Finds the first message that the old log did not have. */
+static void search(mqrt_pop_start *start)
+{
+    if (start->low < start->high) {
+        pull_one(start, middle(start), on_middle_message);
+        return;
+    }
+    mqrt_evidence_truncate(&start->queue->pop_history.evidence, start->low);
+    go_back(start, start->low);
 }
 
 static void on_last_message(mqrt_rpc *rpc, mqrt_reply *reply)
 {
     mqrt_pop_start *start = MQRT_OWNER(rpc, mqrt_pop_start, rpc);
-    const mqrt_pop_history *history = &start->queue->pop_history;
+    const mqrt_evidence *evidence = &start->queue->pop_history.evidence;
     if (!is_usable(start, reply))
         return;
-    mqrt_str body = reply->frame->body;
+    int64_t min = mqrt_frame_get_int(reply->frame, "minOffset", 0);
+    start->low = MQRT_MAX(min, 0);
     mqrt_record record;
-    bool has_expired = history->last_offset < mqrt_frame_get_int(reply->frame, "minOffset", 0);
-    if (has_expired ||
-        (mqrt_record_read(&body, &record) && record.stored_ms == history->last_stored_ms)) {
+    bool has_expired = start->high < start->low;
+    if (has_expired || !mqrt_evidence_last(evidence) ||
+        (read_record(reply, &record) && mqrt_evidence_is_last(evidence, &record)))
         move_offsets(start);
-        return;
-    }
-    /* What the new log has in place of the lost messages was stored after them. */
-    mqrt_position after = {MQRT_AT_TIME, history->last_stored_ms - CLOCK_SLACK_MS};
-    mqrt_locate(&start->locator, start->queue, after, on_located);
+    else
+        search(start);
 }
 
 static void on_offset(mqrt_rpc *rpc, mqrt_reply *reply)
@@ -181,10 +204,13 @@ static void on_offset(mqrt_rpc *rpc, mqrt_reply *reply)
     start->target = MQRT_MAX(start->stored, 0);
     if (history->has_limit)
         start->target = MQRT_MIN(start->target, history->limit);
-    if (history->has_last)
-        pull_one(start, history->last_offset, on_last_message);
-    else
+    const mqrt_mark *last = mqrt_evidence_last(&history->evidence);
+    if (last) {
+        start->high = last->offset;
+        pull_one(start, last->offset, on_last_message);
+    } else {
         move_offsets(start);
+    }
 }
 
 /* A pull that is still at the broker would move the pull offset again when it is answered. */
@@ -233,6 +259,5 @@ void mqrt_pop_start_reset(mqrt_pq *pq)
     mqrt_pop_start *start = &pq->pop_start;
     start->state = MQRT_POP_START_DUE;
     mqrt_rpc_cancel(&start->rpc);
-    mqrt_locator_cancel(&start->locator);
     mqrt_cancel(pq->group->core, &start->timer);
 }

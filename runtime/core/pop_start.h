@@ -11,14 +11,13 @@
 #ifndef MQRT_POP_START_H
 #define MQRT_POP_START_H
 
-#include "core/locate.h"
-#include "wire/record.h"
+#include "core/evidence.h"
+#include "core/rpc.h"
 
 /* What this member knows about popping one queue. It is kept in the queue's pulled entry, since a
  * popped entry may stand for all the queues of a broker. */
 typedef struct mqrt_pop_history {
-    bool has_last;
-    int64_t last_offset, last_stored_ms; /* Of the last message that it popped. */
+    mqrt_evidence evidence; /* Of the messages that it popped. */
     bool has_limit;
     int64_t limit; /* Its next pop must not start after this offset. */
 } mqrt_pop_history;
@@ -30,8 +29,8 @@ typedef struct mqrt_pop_start {
     mqrt_pq *queue;      /* The pulled entry of the present queue. */
     int64_t stored;      /* The group's offset there. */
     int64_t target;      /* Where pops are to start. */
+    int64_t low, high;   /* The first message of a new log lies between these. */
     mqrt_rpc rpc;
-    mqrt_locator locator;
     mqrt_timer timer;
     int64_t backoff_ms;
 } mqrt_pop_start;
@@ -41,9 +40,6 @@ bool mqrt_pop_start_ensure(mqrt_pq *pq);
 
 /* Stops the work, and has it done again before the next pop. */
 void mqrt_pop_start_reset(mqrt_pq *pq);
-
-/* Remembers a message that was popped from `queue`, a pulled entry. */
-void mqrt_pop_start_remember(mqrt_pq *queue, const mqrt_record *record);
 
 /* This member has pulled `queue` past `offset`, and has not handled those messages. Another member
  * may be popping already and skip them, so this one goes back to `offset` before it pops. */

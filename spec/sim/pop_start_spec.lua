@@ -52,9 +52,13 @@ for _, pop_kv in ipairs { false, true } do
         return #early:handled() > 0
       end)
       is_holding = false
+      cluster:intercept("offset", function(request)
+        request:delay(0.5)
+      end)
       for _, probe in ipairs(probes) do
         probe:pass()
       end
+      cluster:advance(10)
       cluster:drain(60)
       local seen = {}
       for _, member in ipairs { early, late } do
