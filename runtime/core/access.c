@@ -87,6 +87,11 @@ static void on_reply(mqrt_rpc *rpc, mqrt_reply *reply)
     }
 }
 
+bool mqrt_access_is_check(const mqrt_rpc *rpc)
+{
+    return rpc->done == on_reply;
+}
+
 static void ask(mqrt_access *access)
 {
     const mqrt_seat *seat = access->seat;

@@ -30,6 +30,9 @@ void mqrt_access_renew(mqrt_seat *seat);
 /* NULL if the broker has not been asked about `feed`. */
 const mqrt_access *mqrt_access_to(const mqrt_seat *seat, const mqrt_feed *feed);
 
+/* Whether `rpc` is such a pull, whose answer calls for no heartbeat. */
+bool mqrt_access_is_check(const mqrt_rpc *rpc);
+
 /* The setting because of which a broker refused to be read, in words; NULL if `reply` names none.
  */
 const char *mqrt_access_setting(const mqrt_reply *reply);

@@ -74,6 +74,15 @@ describe("a member that may not read", function()
     assert.equal(2 * 10, checks)
   end)
 
+  it("is found without extra heartbeats, even while members take different topics", function()
+    local cluster = testing.cluster { topics = { orders = 2, refunds = 2 }, log = false }
+    local heartbeats = cluster:record "heartbeat"
+    cluster:join(consumer(), "A")
+    cluster:join(consumer { subscribe = { "orders", "refunds" } }, "B")
+    cluster:advance(100)
+    assert.equal(2 * 4, #heartbeats)
+  end)
+
   it("names a topic's permission, and does not take that for the end of its work", function()
     local cluster = testing.cluster { topics = { orders = 2 }, log = false }
     send(cluster, 4)
