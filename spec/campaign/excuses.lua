@@ -18,6 +18,7 @@ function Excuses.new(cluster)
     excused = {}, -- By body.
     replaced = {}, -- By queue: how many messages were `kept`, and the `old_offsets` past those.
     has_read = {}, -- By member id and queue: it has been given a message since it took the queue.
+    told = {}, -- By member id and queue: the stored offset when it took the queue.
     unaware = {}, -- By member id and queue: when its topic was made again, until it reads the new log.
     copies = {}, -- By queue: each copy's `body`, whether it `may_be_lost`, and `is_forgotten`.
   }, Excuses)
@@ -63,6 +64,7 @@ function Excuses:asked(member, queue)
   if not held or held.phase ~= "running" then
     local key = key_of(member.id, queue)
     self.has_read[key], self.unaware[key] = nil, nil
+    self.told[key] = self.cluster:offset("billing", queue)
     self:mark_copies(queue, "is_forgotten")
   end
 end
@@ -74,7 +76,8 @@ function Excuses:log_replaced(queue, kept)
   self:mark_copies(queue, "may_be_lost")
   log.old_offsets[self.cluster:offset("billing", queue) or 0] = true
   for _, member in ipairs(self.cluster.members) do
-    log.old_offsets[(held_by(member, queue) or {}).offset or 0] = true
+    local held = held_by(member, queue)
+    log.old_offsets[held and (held.offset or self.told[key_of(member.id, queue)]) or 0] = true
   end
 end
 
