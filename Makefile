@@ -43,36 +43,38 @@ COMPILE = $(CC) -std=c11 $(COMMON) $(CPPFLAGS) $(CFLAGS) -MMD -MP -c -o $@ $<
 LINK = $(CC) -pthread -Wl,--as-needed $(SANITIZE_$(SANITIZE)) $(CFLAGS) $(LDFLAGS)
 libs = $(shell pkg-config --libs $(1)) -lm
 
-sources = $(wildcard $(1:%=runtime/%/*.c) $(1:%=runtime/%/*.cpp))
+sources = $(sort $(shell find $(1:%=runtime/%) -name '*.c' -o -name '*.cpp'))
 objects = $(patsubst %,$(BUILD)/%.o,$(basename $(call sources,$(1))))
-SHARED_OBJECTS := $(call objects,base wire core sandbox script script/lib script/lib/json sim)
-LUA_MODULES := $(wildcard lua/mqrt.lua lua/mqrt/*.lua lua/mqrt/*/*.lua)
+PLUGIN_OBJECTS := $(call objects,lualib/digest lualib/http lualib/simdjson driver/uv/tls)
+built_in = $(filter-out $(PLUGIN_OBJECTS),$(call objects,$(1)))
+SHARED_OBJECTS := $(call built_in,base remoting core sandbox lualib host bindings driver/sim)
+LUA_MODULES := lua/mqrt.lua $(sort $(shell find lua/mqrt -name '*.lua'))
 NATIVE := $(BUILD)/lib/mqrt/native
 PLUGINS := $(NATIVE)/digest.so $(NATIVE)/http.so $(NATIVE)/simdjson.so $(NATIVE)/tls.so
 
 all: $(BUILD)/mqrt $(BUILD)/mqrt.so $(PLUGINS)
 
-$(BUILD)/mqrt: $(SHARED_OBJECTS) $(call objects,io cli) $(BUILD)/modules.o $(if $(JITTER),$(BUILD)/spec/fixtures/jitter.o)
+$(BUILD)/mqrt: $(SHARED_OBJECTS) $(call built_in,driver/uv cli) $(BUILD)/modules.o $(if $(JITTER),$(BUILD)/spec/fixtures/jitter.o)
 	$(LINK) -o $@ $^ $(call libs,$(SHARED_PACKAGES) $(COMMAND_PACKAGES)) -lhttp_parser
 
 # Modules take the Lua API from their host. They are never unloaded, so that a leak's report can
 # still name their functions, and the threads that use them keep their code.
 link_module = mkdir -p $(@D) && $(LINK) -shared -Wl,-z,nodelete -o $@ $^ $(call libs,$(1))
 
-$(BUILD)/mqrt.so: $(SHARED_OBJECTS) $(call objects,script/digest script/simdjson)
+$(BUILD)/mqrt.so: $(SHARED_OBJECTS) $(call objects,lualib/digest lualib/simdjson)
 	$(call link_module,$(SHARED_PACKAGES) libcrypto simdjson) -lstdc++
 
 # The command loads these, and their libraries, only when it needs them.
-$(NATIVE)/digest.so: $(call objects,base script/digest)
+$(NATIVE)/digest.so: $(call objects,base lualib/digest)
 	$(call link_module,libcrypto)
 
-$(NATIVE)/http.so: $(call objects,base script/http)
+$(NATIVE)/http.so: $(call objects,base lualib/http)
 	$(call link_module,libcurl)
 
-$(NATIVE)/simdjson.so: $(call objects,base script/simdjson)
+$(NATIVE)/simdjson.so: $(call objects,base lualib/simdjson)
 	$(call link_module,simdjson) -lstdc++
 
-$(NATIVE)/tls.so: $(call objects,base io/tls)
+$(NATIVE)/tls.so: $(call objects,base driver/uv/tls)
 	$(call link_module,openssl libuv)
 
 $(BUILD)/%.o: %.c
@@ -90,7 +92,7 @@ $(BUILD)/%.o: %.cpp
 	@mkdir -p $(@D)
 	$(CXX) -std=c++17 -fno-exceptions -fno-rtti $(COMMON) $(CPPFLAGS) $(CXXFLAGS) -MMD -MP -c -o $@ $<
 
--include $(wildcard $(BUILD)/*.d $(BUILD)/runtime/*/*.d $(BUILD)/runtime/*/*/*.d $(BUILD)/runtime/*/*/*/*.d)
+-include $(wildcard $(BUILD)/*.d) $(shell find $(BUILD)/runtime -name '*.d' 2>/dev/null)
 
 clean:
 	rm -rf build
@@ -125,7 +127,7 @@ clusters:
 
 fuzz:
 	@tools/need build fuzz
-	spec/fuzz/run $(FUZZ_SECONDS)
+	fuzz/run $(FUZZ_SECONDS)
 
 # Plays SEEDS seeds of the fault campaign, shared among the cores; SEED=N replays one with its logs.
 SEEDS ?= 100000
@@ -151,20 +153,20 @@ mutants:
 	$(call prepare)
 	@lua5.4 spec/campaign/mutants.lua
 
-# spec/bench/run.lua lists its settings, such as ONLY=drain and RUNS=5.
+# bench/run.lua lists its settings, such as ONLY=drain and RUNS=5.
 bench:
 	$(call prepare,test bench)
-	@$(SPEC_ENV) lua5.4 spec/bench/run.lua
+	@$(SPEC_ENV) lua5.4 bench/run.lua
 
 bench-docs:
 	$(call prepare,test)
-	@$(SPEC_ENV) lua5.4 spec/bench/publish.lua
+	@$(SPEC_ENV) lua5.4 bench/publish.lua
 
 # Checking the source
 
-C_FILES = $(shell find runtime spec -name '*.[ch]' -o -name '*.cpp')
-LUA_FILES = $(wildcard *.lua lua spec examples tools)
-SHELL_FILES = $(shell grep -rlE '^\#!.*(/| )(ba)?sh$$' .ci tools packaging spec)
+C_FILES = $(shell find runtime spec bench fuzz -name '*.[ch]' -o -name '*.cpp')
+LUA_FILES = $(wildcard *.lua lua spec bench fuzz examples tools)
+SHELL_FILES = $(shell grep -rlE '^\#!.*(/| )(ba)?sh$$' .ci tools packaging spec fuzz)
 TIDY_STAMPS := $(patsubst %,build/tidy/%.ok,$(filter %.c %.cpp,$(C_FILES)))
 
 LINTERS := $(CACHE)/linters

@@ -7,10 +7,10 @@
 --
 -- Members of different releases must agree too, so the results of these never change.
 
-local expect = require "mqrt.expect"
-local names = require "mqrt.names"
-local suggest = require "mqrt.suggest"
-local traits = require "mqrt.traits"
+local expect = require "mqrt.config.expect"
+local names = require "mqrt.config.names"
+local suggest = require "mqrt.config.suggest"
+local traits = require "mqrt.strategy.traits"
 
 local strategies = {}
 
@@ -271,7 +271,7 @@ function strategies.sticky(_, me, queues, members)
   for index = 1, #members do
     weights[index] = 1
   end
-  return require("mqrt.rendezvous").share(me, queues, members, weights)
+  return require("mqrt.strategy.rendezvous").share(me, queues, members, weights)
 end
 
 ---Like `sticky`, with loads in proportion to weights. A member of weight 0 takes nothing, unless all
@@ -287,7 +287,7 @@ function strategies.weighted(weight_of_member)
       local weight, err = read_weight(weight_of_member(member) or 1)
       weights[index] = weight or error(("strategies.weighted: %s: %s"):format(suggest.show(member), err), 0)
     end
-    return require("mqrt.rendezvous").share(me, queues, members, weights)
+    return require("mqrt.strategy.rendezvous").share(me, queues, members, weights)
   end
 end
 
@@ -384,7 +384,7 @@ end
 ---@param new mqrt.Strategy
 ---@return mqrt.Strategy
 function strategies.switch(time, old, new)
-  local times = require "mqrt.time"
+  local times = require "mqrt.config.time"
   local seconds, err = times.parse(time, 0)
   need(seconds, strategies.switch, err)
   need(not times.is_relative(time), strategies.switch, "a relative time would differ from member to member")

@@ -4,9 +4,9 @@
 -- Debian's plain `busted` is Lua 5.1, which would otherwise fail on some module's syntax.
 assert(_VERSION == "Lua 5.4", "mqrt needs Lua 5.4, not " .. _VERSION .. "; run busted --lua=lua5.4")
 
-local extra = require "mqrt.extra"
-local results = require "mqrt.results"
-local world = require "mqrt.world"
+local extra = require "mqrt.runtime.extra"
+local results = require "mqrt.runtime.results"
+local world = require "mqrt.runtime.world"
 
 ---@class mqrt
 ---@field consumer fun(options: mqrt.Options): mqrt.Consumer Checks a consumer, and starts nothing.
@@ -20,13 +20,13 @@ local mqrt = { retry = results.retry, wait = results.wait, dead = results.dead }
 
 ---For each name that loads lazily, its module and the field there, if any.
 local LAZY = {
-  consumer = { "mqrt.consumer", "new" },
+  consumer = { "mqrt.config.consumer", "new" },
   json = { "mqrt.native.json" },
   base64 = { "mqrt.native.base64" },
   msgpack = { "mqrt.native.msgpack" },
   hash = { "mqrt.native.digest", "hash" },
   hmac = { "mqrt.native.digest", "hmac" },
-  labels = { "mqrt.labels", "of" },
+  labels = { "mqrt.strategy.labels", "of" },
 }
 
 ---@generic T: table
@@ -48,7 +48,7 @@ local function strict(path, fields, lazy)
         names[#names + 1] = known_name
       end
     end
-    error(("%s: %s"):format(path, require("mqrt.suggest").unknown("name", name, names)), 2)
+    error(("%s: %s"):format(path, require("mqrt.config.suggest").unknown("name", name, names)), 2)
   end
   return setmetatable(fields, { __index = find })
 end
@@ -113,7 +113,7 @@ end
 ---@param source string The caller's chunk name.
 ---@return fun(path: string): string?, string?
 local function read_beside(source)
-  local files = require "mqrt.files"
+  local files = require "mqrt.runtime.files"
   return function(path)
     return files.read(files.resolve(files.folder_of(source:match "^@(.*)" or "."), path))
   end
@@ -134,7 +134,7 @@ function mqrt.read(path, mode, ...)
   local read = world.current().read or read_beside(debug.getinfo(2, "S").source)
   local content, err = read(path)
   if content and mode ~= "binary" then
-    content, err = require("mqrt.files").to_text(content, path)
+    content, err = require("mqrt.runtime.files").to_text(content, path)
   end
   return content or error("mqrt.read: " .. tostring(err), 2)
 end

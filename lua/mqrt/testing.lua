@@ -5,7 +5,7 @@ require "mqrt" -- First, since it explains a wrong version of Lua.
 
 local deliver = require "mqrt.testing.deliver"
 local policies = require "mqrt.testing.policies"
-local suggest = require "mqrt.suggest"
+local suggest = require "mqrt.config.suggest"
 
 require("mqrt.testing.json_assertions").install()
 

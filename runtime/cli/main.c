@@ -1,5 +1,5 @@
 /* The command. It finds where it was installed, and leaves the command line to Lua. */
-#include "io/process.h"
+#include "driver/uv/process.h"
 
 #include <fcntl.h>
 #include <limits.h>
@@ -32,7 +32,7 @@ static bool try_layout(const layout *place, const char *folder, mqrt_library *li
     char *top = mqrt_strdup(folder);
     for (int i = 0; i < place->levels; i++)
         cut_last_part(top);
-    char *probe = mqrt_format("%s/%s/mqrt/cli.lua", top, place->modules);
+    char *probe = mqrt_format("%s/%s/mqrt.lua", top, place->modules);
     bool found = access(probe, R_OK) == 0;
     if (found && place->is_checkout) {
         library->lua_path = mqrt_format("%s/%s/?.lua;%s/?.lua", top, place->modules, top);

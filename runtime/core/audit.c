@@ -3,7 +3,7 @@
 #include "core/group.h"
 #include "core/route.h"
 #include "core/seat.h"
-#include "wire/tags.h"
+#include "remoting/wire/tags.h"
 
 #include <ctype.h>
 

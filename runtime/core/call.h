@@ -4,7 +4,7 @@
 #define MQRT_CALL_H
 
 #include "core/core.h"
-#include "wire/codec.h"
+#include "remoting/wire/codec.h"
 
 typedef struct mqrt_call mqrt_call;
 

@@ -5,8 +5,8 @@
 #include "core/process_queue.h"
 #include "core/producer.h"
 #include "core/seat.h"
-#include "wire/delay.h"
-#include "wire/packed.h"
+#include "remoting/wire/delay.h"
+#include "remoting/wire/packed.h"
 
 enum {
     SEND_TIMEOUT_MS = 5000,

@@ -10,8 +10,8 @@
 #define MQRT_CORE_H
 
 #include "base/log.h"
-#include "wire/frame.h"
-#include "wire/queue.h"
+#include "remoting/wire/frame.h"
+#include "remoting/wire/queue.h"
 
 enum { MQRT_MAX_QUEUES = 16384 /* Of one topic. */, MQRT_MAX_MEMBERS = 4096 };
 

@@ -7,7 +7,7 @@
 #define MQRT_EVIDENCE_H
 
 #include "core/core.h"
-#include "wire/record.h"
+#include "remoting/wire/record.h"
 
 enum { MQRT_REMEMBERED_MASTERS = 3 };
 

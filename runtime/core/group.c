@@ -6,7 +6,7 @@
 #include "core/route.h"
 #include "core/seat.h"
 #include "core/survey.h"
-#include "wire/tags.h"
+#include "remoting/wire/tags.h"
 
 /* Brokers let anyone pull under this name, and it hears of no real group's reset. */
 #define PEEKING_GROUP "TOOLS_CONSUMER"

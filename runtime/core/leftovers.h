@@ -5,7 +5,7 @@
 #define MQRT_LEFTOVERS_H
 
 #include "core/rpc.h"
-#include "wire/record.h"
+#include "remoting/wire/record.h"
 
 /* A group named GROUP_TOPIC has a retry topic of the same name. The broker stores an offset there
  * for our group once that has popped, so the offset tells the two apart. A member that lets the

@@ -5,7 +5,7 @@
 #include "core/pull.h"
 #include "core/route.h"
 #include "core/seat.h"
-#include "wire/packed.h"
+#include "remoting/wire/packed.h"
 
 /* A filter that no message passes, for a reply that has the bounds and no body. */
 #define NO_TAG "mqrt-no-such-tag"

@@ -6,7 +6,7 @@
 #define MQRT_PROBE_H
 
 #include "core/rpc.h"
-#include "wire/record.h"
+#include "remoting/wire/record.h"
 
 typedef struct mqrt_probe_result {
     int64_t offset; /* The one that was asked for. */

@@ -1,8 +1,8 @@
 #include "core/producer.h"
 
-#include "wire/delay.h"
-#include "wire/record.h"
-#include "wire/tags.h"
+#include "remoting/wire/delay.h"
+#include "remoting/wire/record.h"
+#include "remoting/wire/tags.h"
 
 #include <stdio.h>
 

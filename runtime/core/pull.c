@@ -4,7 +4,7 @@
 #include "core/process_queue.h"
 #include "core/route.h"
 #include "core/seat.h"
-#include "wire/packed.h"
+#include "remoting/wire/packed.h"
 
 enum {
     /* More than a broker gives, unless told to, and it makes a sparse filter scan further. */

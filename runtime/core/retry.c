@@ -4,7 +4,7 @@
 #include "core/group.h"
 #include "core/pop.h"
 #include "core/process_queue.h"
-#include "wire/delay.h"
+#include "remoting/wire/delay.h"
 
 enum {
     IN_PLACE_DELAY_MS = 1000,

@@ -4,7 +4,7 @@
 #define MQRT_ROUTE_H
 
 #include "core/namesrv.h"
-#include "wire/delay.h"
+#include "remoting/wire/delay.h"
 
 /* A master and its replicas, under their common name. */
 struct mqrt_broker {

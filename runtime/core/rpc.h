@@ -4,7 +4,7 @@
 #define MQRT_RPC_H
 
 #include "core/state.h"
-#include "wire/codes.h"
+#include "remoting/wire/codes.h"
 
 enum { MQRT_RPC_TIMEOUT_MS = 3000, MQRT_NO_REPLY = -1 };
 

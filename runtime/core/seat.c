@@ -3,8 +3,8 @@
 #include "core/group.h"
 #include "core/process_queue.h"
 #include "core/route.h"
-#include "wire/sql.h"
-#include "wire/tags.h"
+#include "remoting/wire/sql.h"
+#include "remoting/wire/tags.h"
 
 enum {
     HEARTBEAT_INTERVAL_MS = 30000,

@@ -4,7 +4,7 @@
 #include "core/pop.h"
 #include "core/process_queue.h"
 #include "core/retry.h"
-#include "wire/bytes.h"
+#include "remoting/wire/bytes.h"
 
 /* No record is smaller than its fixed fields. */
 enum { SMALLEST_RECORD_BYTES = 91 };

@@ -4,7 +4,7 @@
 #define MQRT_WINDOW_H
 
 #include "core/state.h"
-#include "wire/record.h"
+#include "remoting/wire/record.h"
 
 typedef enum mqrt_slot_state {
     MQRT_SLOT_UNKEYED, /* The script has yet to say what its key is. */

@@ -1,6 +1,6 @@
 /* Messages that wait for a delay level or a timer before they enter their queue. They are in the
  * log, so they outlive a crash that keeps it. */
-#include "wire/delay.h"
+#include "remoting/wire/delay.h"
 #include "sandbox/state.h"
 
 #define TIMER_MAX_MS (INT64_C(3) * 24 * 3600 * 1000)

@@ -1,6 +1,6 @@
 #include "sandbox/filter.h"
-#include "wire/sql.h"
-#include "wire/tags.h"
+#include "remoting/wire/sql.h"
+#include "remoting/wire/tags.h"
 
 void sb_filter_deinit(sb_filter *filter)
 {

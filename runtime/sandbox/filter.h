@@ -3,7 +3,7 @@
 #define MQRT_SANDBOX_FILTER_H
 
 #include "base/vec.h"
-#include "wire/record.h"
+#include "remoting/wire/record.h"
 
 /* Zeroed, it lets everything through. */
 typedef struct sb_filter {

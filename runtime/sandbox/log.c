@@ -1,7 +1,7 @@
 /* A broker's commit log: the records of all its topics, in the order of their arrival. Queues only
  * point into it, so a crash or a fail-over that shortens the log shortens every queue. */
+#include "remoting/wire/tags.h"
 #include "sandbox/request.h"
-#include "wire/tags.h"
 
 sb_logged *sb_log_append(sb_store *store, sb_topic *topic, mqrt_record *record)
 {

@@ -1,7 +1,7 @@
 /* Who is in a group, and what it subscribes to. A member is a connection, not an id, and the group
  * has one table of subscriptions, which each heartbeat rewrites. */
+#include "remoting/wire/tags.h"
 #include "sandbox/request.h"
-#include "wire/tags.h"
 
 static void notify(const sb_group *group)
 {

@@ -1,6 +1,6 @@
 /* Name servers and brokers: adding, killing and restarting them, and their other faults. */
+#include "remoting/wire/bytes.h"
 #include "sandbox/request.h"
-#include "wire/bytes.h"
 
 /* A record's store host is an IP address. A node that goes by a name gets one of its own. */
 static void set_address(mqrt_node *node, const char *address)

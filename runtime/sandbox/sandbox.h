@@ -6,9 +6,9 @@
 #ifndef MQRT_SANDBOX_H
 #define MQRT_SANDBOX_H
 
-#include "wire/frame.h"
-#include "wire/queue.h"
-#include "wire/record.h"
+#include "remoting/wire/frame.h"
+#include "remoting/wire/queue.h"
+#include "remoting/wire/record.h"
 
 enum { MQRT_SANDBOX_MAX_QUEUES = 16384 /* Of one topic on one broker. */ };
 

@@ -1,6 +1,6 @@
 /* Sends, batches, and messages sent back for a retry or to the dead-letter topic. */
+#include "remoting/wire/delay.h"
 #include "sandbox/request.h"
-#include "wire/delay.h"
 
 #include <inttypes.h>
 

@@ -7,10 +7,10 @@
 
 #include "base/list.h"
 #include "base/timer.h"
+#include "remoting/wire/codes.h"
 #include "sandbox/filter.h"
 #include "sandbox/map.h"
 #include "sandbox/sandbox.h"
-#include "wire/codes.h"
 
 #define SB_CLUSTER "DefaultCluster"
 #define SB_MS INT64_C(1000) /* In microseconds, as all steady times here. */

@@ -7,7 +7,7 @@
 --    of it, and only while it holds the message's queue.
 -- 3. With `from = "last"`, a queue has no offset, and every member that ran when a message was sent has gone.
 
-local names = require "mqrt.names"
+local names = require "mqrt.config.names"
 
 local Excuses = {}
 Excuses.__index = Excuses

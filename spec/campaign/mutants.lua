@@ -48,7 +48,7 @@ local MUTANTS = {
   },
   {
     rule = 'the default from = "first"',
-    file = "lua/mqrt/consumer.lua",
+    file = "lua/mqrt/config/consumer.lua",
     sound = '== "clustering" and "first" or "last"',
     broken = '== "clustering" and "last" or "last"',
   },
@@ -66,7 +66,7 @@ local MUTANTS = {
   },
   {
     rule = "unlimited retries in broadcasting",
-    file = "lua/mqrt/consumer.lua",
+    file = "lua/mqrt/config/consumer.lua",
     sound = "retries_in_place and UNLIMITED",
     broken = "resolved.orderly and UNLIMITED",
   },

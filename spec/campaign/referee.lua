@@ -5,7 +5,7 @@
 -- gives it to another.
 
 local Excuses = require "spec.campaign.excuses"
-local names = require "mqrt.names"
+local names = require "mqrt.config.names"
 
 local Referee = {}
 Referee.__index = Referee

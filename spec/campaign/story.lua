@@ -3,7 +3,7 @@
 
 local Referee = require "spec.campaign.referee"
 local events = require "spec.campaign.events"
-local names = require "mqrt.names"
+local names = require "mqrt.config.names"
 local plans = require "spec.campaign.plan"
 local script = require "spec.campaign.script"
 local sim = require "spec.support.sim"

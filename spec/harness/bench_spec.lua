@@ -1,4 +1,4 @@
-local Row = require "spec.bench.row"
+local Row = require "bench.row"
 
 local function verdict(row, samples)
   for column, values in pairs(samples) do

@@ -22,7 +22,7 @@ describe("the command line", function()
   it("has help for itself and for every command", function()
     local help = process.run_mqrt({ "--help" }):succeed()
     assert.matches("--exit-when-idle SECONDS", help, 1, true)
-    for _, file in ipairs(files.list(files.ROOT .. "/lua/mqrt/commands")) do
+    for _, file in ipairs(files.list(files.ROOT .. "/lua/mqrt/cli/commands")) do
       local name = file:match "^(.*)%.lua$"
       assert.matches("\n  " .. name .. " +%u%l+s [^\n]*%.\n", help)
       assert.matches("^Usage: mqrt " .. name, process.run_mqrt({ name, "--help" }):succeed())

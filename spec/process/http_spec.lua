@@ -1,5 +1,5 @@
 local files = require "spec.support.files"
-local http = require "mqrt.http"
+local http = require "mqrt.runtime.http"
 local ports = require "spec.support.ports"
 local process = require "spec.support.process"
 local scope = require "spec.support.scope"
@@ -208,7 +208,7 @@ describe("mqrt.http", function()
   end)
 
   it("shows no part of a proxy's password", function()
-    local script = files.script([[print(require("mqrt.http").request($url))]], { url = base })
+    local script = files.script([[print(require("mqrt.runtime.http").request($url))]], { url = base })
     for _, proxy in ipairs { "http://bob:hunter/two@127.0.0.1:1", "bob:hunter@127.0.0.1:two" } do
       local output =
         process.lua({ script, env = { http_proxy = proxy, no_proxy = "", NO_PROXY = "" } }):succeed()
@@ -221,7 +221,7 @@ describe("mqrt.http", function()
     local script = files.script(
       [[
         local function work(url, name)
-          local http, connection = require "mqrt.http", nil
+          local http, connection = require "mqrt.runtime.http", nil
           for i = 1, 25 do
             local response = assert(http.request { url = url, body = name .. i })
             connection = connection or response.headers["x-connection"]

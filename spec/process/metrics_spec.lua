@@ -109,7 +109,7 @@ describe("/metrics", function()
   it("keeps any text in a label as text", function()
     local status =
       { id = 'a"b\\c\nd\xFF', version = "1", uptime_ms = 0, groups = {}, counters = { n = math.huge } }
-    local page = require("mqrt.metrics.text").render(status)
+    local page = require("mqrt.runtime.metrics.text").render(status)
     assert.matches('id="a\\"b\\\\c\\nd\u{FFFD}"} 1\n', page, 1, true)
     assert_passes_promtool(page)
   end)

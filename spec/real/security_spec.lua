@@ -142,14 +142,17 @@ for _, version in ipairs(rocketmq.VERSIONS) do
     end)
 
     if version:find "^5" then
-      it('is ready and retries with allocate = "broker", given only Sub on the group and the topic', function()
-        client:send("assigned", { "a" })
-        local handler = "handler = function(msg) print(msg.retries) return msg.retries > 0 end"
-        local member = consumers.start(cluster, 'allocate = "broker", ' .. handler, on "assigned")
-        assert.same({ "0", "1" }, member:wait_lines(2))
-        assert.matches("taking 2 queues", member.stderr)
-        assert_untroubled(member)
-      end)
+      it(
+        'is ready and retries with allocate = "broker", given only Sub on the group and the topic',
+        function()
+          client:send("assigned", { "a" })
+          local handler = "handler = function(msg) print(msg.retries) return msg.retries > 0 end"
+          local member = consumers.start(cluster, 'allocate = "broker", ' .. handler, on "assigned")
+          assert.same({ "0", "1" }, member:wait_lines(2))
+          assert.matches("taking 2 queues", member.stderr)
+          assert_untroubled(member)
+        end
+      )
 
       describe("lets a message that was popped and left", function()
         local function pop_again(name, mode_after)

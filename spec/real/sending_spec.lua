@@ -17,7 +17,7 @@ local function java_reader(cluster, namespace, group, topic)
   for _, word in ipairs {
     "-Dfile.encoding=UTF-8", "-Dstdout.encoding=UTF-8",
     "-Duser.home=" .. home, "-Drocketmq.log.root=" .. home,
-    "-cp", maven.classpath("client", "5.3.3"), files.ROOT .. "/spec/peers/Reader.java",
+    "-cp", maven.classpath("client", "5.3.3"), files.ROOT .. "/spec/support/peers/Reader.java",
     cluster.namesrv, namespace, group, topic,
   } do
     command[#command + 1] = word

@@ -1,5 +1,5 @@
 -- Members and producers that behave alike: the stock Java client, the Go client, and mqrt itself.
--- Their sources are in spec/peers. Each function takes a cluster or a proxy, and returns a child.
+-- Their sources are in spec/support/peers. Each function takes a cluster or a proxy, and returns a child.
 --
 -- A body starts with its number. A member starts from the first message, and prints
 -- "EPOCH_MS BROKER QUEUE OFFSET NUMBER" after each, which a ledger reads.
@@ -10,7 +10,7 @@ local process = require "spec.support.process"
 
 local peers = {}
 
-local SOURCES = files.ROOT .. "/spec/peers"
+local SOURCES = files.ROOT .. "/spec/support/peers"
 local JAVA_VERSION = "5.3.3"
 local BUILD_SECONDS = 600
 local START_SECONDS = 90

@@ -1,7 +1,7 @@
 -- Queues and members for specs of strategies, and what a whole group makes of them.
 
-local allocation = require "mqrt.allocation"
-local names = require "mqrt.names"
+local allocation = require "mqrt.strategy.allocation"
+local names = require "mqrt.config.names"
 
 local shapes = {}
 

@@ -1,7 +1,7 @@
 -- Runs one Lua block of the manual, as a spec file, in the folder of its page. See docs_spec.lua.
 
-local check = require "mqrt.check"
-local consumer = require "mqrt.consumer"
+local check = require "mqrt.strategy.check"
+local consumer = require "mqrt.config.consumer"
 
 _G.mqrt, _G.strategies, _G.testing = require "mqrt", require "strategies", require "mqrt.testing"
 

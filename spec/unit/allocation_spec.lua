@@ -1,4 +1,4 @@
-local allocation = require "mqrt.allocation"
+local allocation = require "mqrt.strategy.allocation"
 local shapes = require "spec.support.shapes"
 local strategies = require "strategies"
 

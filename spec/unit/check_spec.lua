@@ -1,4 +1,4 @@
-local check = require "mqrt.check"
+local check = require "mqrt.strategy.check"
 local mqrt = require "mqrt"
 local strategies = require "strategies"
 
@@ -312,7 +312,7 @@ describe("check", function()
   end)
 
   it("leaves the process as it found it", function()
-    local world = require "mqrt.world"
+    local world = require "mqrt.runtime.world"
     local before = { print, os.time, world.of_task, debug.gethook() }
     refusal("clock", mqrt.now, {
       reload = function()
@@ -320,7 +320,7 @@ describe("check", function()
       end,
     })
     assert.same(before, { print, os.time, world.of_task, debug.gethook() })
-    assert.near(os.time(), require("mqrt.traits").now(), 60)
+    assert.near(os.time(), require("mqrt.strategy.traits").now(), 60)
   end)
 
   it("keeps a script's text from steering the terminal", function()

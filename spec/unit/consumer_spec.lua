@@ -1,4 +1,4 @@
-local consumer = require "mqrt.consumer"
+local consumer = require "mqrt.config.consumer"
 local files = require "spec.support.files"
 local mqrt = require "mqrt"
 local strategies = require "strategies"

@@ -1,4 +1,4 @@
-local http = require "mqrt.http"
+local http = require "mqrt.runtime.http"
 local refuses = require("spec.support.values").refuses
 
 local URL = "http://127.0.0.1/hook"

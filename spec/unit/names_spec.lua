@@ -1,6 +1,6 @@
-local labels = require "mqrt.labels"
-local names = require "mqrt.names"
-local suggest = require "mqrt.suggest"
+local labels = require "mqrt.strategy.labels"
+local names = require "mqrt.config.names"
+local suggest = require "mqrt.config.suggest"
 
 local function why(value, err)
   assert.is_nil(value)

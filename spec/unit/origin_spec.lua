@@ -1,4 +1,4 @@
-local origin = require "mqrt.origin"
+local origin = require "mqrt.config.origin"
 
 local QUEUE = { topic = "orders", broker = "broker-a", id = 0 }
 local NOW = 1772355600

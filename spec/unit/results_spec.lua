@@ -1,5 +1,5 @@
 local mqrt = require "mqrt"
-local results = require "mqrt.results"
+local results = require "mqrt.runtime.results"
 
 describe("a result that could pass for success by mistake is a retry:", function()
   for _, name in ipairs { "retry", "wait", "dead" } do

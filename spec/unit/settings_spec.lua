@@ -1,5 +1,5 @@
-local address = require "mqrt.address"
-local settings = require "mqrt.settings"
+local address = require "mqrt.config.address"
+local settings = require "mqrt.config.settings"
 
 local function resolve(flags, environment, ...)
   return settings.resolve(flags, function(name)

@@ -1,7 +1,7 @@
 -- The fixture holds what the strategy classes of rocketmq-client 5.3.3 returned.
 
 local json = require "mqrt.native.json"
-local names = require "mqrt.names"
+local names = require "mqrt.config.names"
 local strategies = require "strategies"
 
 local function lookup(map)

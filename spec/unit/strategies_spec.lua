@@ -1,6 +1,6 @@
-local allocation = require "mqrt.allocation"
-local labels = require "mqrt.labels"
-local names = require "mqrt.names"
+local allocation = require "mqrt.strategy.allocation"
+local labels = require "mqrt.strategy.labels"
+local names = require "mqrt.config.names"
 local shapes = require "spec.support.shapes"
 local strategies = require "strategies"
 

@@ -1,4 +1,4 @@
-local subscribe = require "mqrt.subscribe"
+local subscribe = require "mqrt.config.subscribe"
 
 local function read(filter)
   local list, err = subscribe.read { orders = filter }

@@ -1,5 +1,5 @@
 local process = require "spec.support.process"
-local time = require "mqrt.time"
+local time = require "mqrt.config.time"
 
 local NINE = 1772355600 -- 2026-03-01T09:00:00Z
 
@@ -7,7 +7,7 @@ local NINE = 1772355600 -- 2026-03-01T09:00:00Z
 local function parse_in(zone, values)
   local program = [[
     for value in io.lines() do
-      local seconds, err = require("mqrt.time").parse(value, %d)
+      local seconds, err = require("mqrt.config.time").parse(value, %d)
       print(seconds or err)
     end
   ]]

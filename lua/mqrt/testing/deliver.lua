@@ -1,12 +1,12 @@
 -- Hands messages straight to a consumer's handler, in the world that is in force.
 
 local bounded = require "mqrt.testing.bounded"
-local consumers = require "mqrt.consumer"
-local expect = require "mqrt.expect"
+local consumers = require "mqrt.config.consumer"
+local expect = require "mqrt.config.expect"
 local message = require "mqrt.native.message"
 local misuse = require "mqrt.testing.misuse"
-local results = require "mqrt.results"
-local suggest = require "mqrt.suggest"
+local results = require "mqrt.runtime.results"
+local suggest = require "mqrt.config.suggest"
 local worlds = require "mqrt.testing.world"
 
 local deliver = {}
@@ -38,7 +38,7 @@ end
 ---@param path string
 ---@return mqrt.Consumer|mqrt.Consumer[]
 function deliver.load(path)
-  return (misuse.call(require("mqrt.loader").run, misuse.value("the path", expect.text, path)))
+  return (misuse.call(require("mqrt.runtime.loader").run, misuse.value("the path", expect.text, path)))
 end
 
 ---Checks the consumer as it is now, since a spec may have replaced its fields, and starts it.

@@ -1,8 +1,8 @@
 -- Lets a spec see, change, delay, drop or answer the requests of a cluster, and their replies.
 
-local expect = require "mqrt.expect"
+local expect = require "mqrt.config.expect"
 local misuse = require "mqrt.testing.misuse"
-local suggest = require "mqrt.suggest"
+local suggest = require "mqrt.config.suggest"
 local wire = require "mqrt.native.wire"
 
 local REPLY, ONEWAY = 1, 2

@@ -3,7 +3,7 @@
 -- A reader is whoever is owed each message once: a group, or one member when it broadcasts or peeks.
 -- A message that a reader has not finished is pending while it can still come, and lost once it cannot.
 
-local names = require "mqrt.names"
+local names = require "mqrt.config.names"
 local wire = require "mqrt.native.wire"
 
 ---What a reader is not owed of one topic: what a `from` other than "first" skips.

@@ -1,11 +1,11 @@
 -- A member of a cluster: the supervisor, workers and core of one `mqrt` process, as coroutines.
 
 local Clock = require "mqrt.testing.clock"
-local expect = require "mqrt.expect"
+local expect = require "mqrt.config.expect"
 local misuse = require "mqrt.testing.misuse"
-local names = require "mqrt.names"
-local settings = require "mqrt.settings"
-local suggest = require "mqrt.suggest"
+local names = require "mqrt.config.names"
+local settings = require "mqrt.config.settings"
+local suggest = require "mqrt.config.suggest"
 
 local LOAD_SECONDS, ANSWER_SECONDS = 1, 120
 
@@ -124,7 +124,7 @@ end
 ---@return any
 local function check_script(script)
   if type(script) == "table" then
-    misuse.call(require("mqrt.consumer").list, script)
+    misuse.call(require("mqrt.config.consumer").list, script)
   elseif type(script) ~= "string" then
     misuse.raise("expected a consumer or the path of a script, not %s", suggest.show(script))
   end
@@ -246,7 +246,7 @@ end
 ---@param options table
 ---@return mqrt.testing.Member
 function member.new(cluster, script, id, options)
-  local supervisor = require("mqrt.supervisor").new {
+  local supervisor = require("mqrt.runtime.supervisor").new {
     script = check_script(script),
     disk = cluster._disk,
     getenv = function() end,

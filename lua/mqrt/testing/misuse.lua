@@ -1,8 +1,8 @@
 -- Checks what a spec gives the kit. A slip raises at the spec's own line, however deep in the kit it
 -- comes to light.
 
-local expect = require "mqrt.expect"
-local suggest = require "mqrt.suggest"
+local expect = require "mqrt.config.expect"
+local suggest = require "mqrt.config.suggest"
 
 local misuse = {}
 
@@ -109,7 +109,7 @@ end
 
 ---@type mqrt.Reader
 function misuse.time(value)
-  return require("mqrt.time").parse(value, require("mqrt.world").outside.now())
+  return require("mqrt.config.time").parse(value, require("mqrt.runtime.world").outside.now())
 end
 
 ---A level from which to print the log, or false to print nothing at all.

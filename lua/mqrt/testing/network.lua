@@ -1,10 +1,10 @@
 -- The methods of a cluster that concern its servers, and the traffic between them and its members.
 
 local Clock = require "mqrt.testing.clock"
-local expect = require "mqrt.expect"
+local expect = require "mqrt.config.expect"
 local misuse = require "mqrt.testing.misuse"
 local servers = require "mqrt.testing.server"
-local suggest = require "mqrt.suggest"
+local suggest = require "mqrt.config.suggest"
 
 ---@class mqrt.testing.Cluster
 local Network = {}

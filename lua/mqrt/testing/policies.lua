@@ -1,10 +1,10 @@
 -- Asks a start policy or a strategy one question, as a member would, with no cluster.
 
-local allocation = require "mqrt.allocation"
+local allocation = require "mqrt.strategy.allocation"
 local bounded = require "mqrt.testing.bounded"
-local expect = require "mqrt.expect"
+local expect = require "mqrt.config.expect"
 local misuse = require "mqrt.testing.misuse"
-local names = require "mqrt.names"
+local names = require "mqrt.config.names"
 local worlds = require "mqrt.testing.world"
 
 local policies = {}
@@ -50,7 +50,7 @@ function policies.from(policy, at)
   at.min = at.min or 0
   at.max = at.max or at.min + 100
   at.reason = at.reason or at.stored and "resume" or "new_group"
-  return (ask(require("mqrt.origin").decide, policy, queue, at, worlds.use().now))
+  return (ask(require("mqrt.config.origin").decide, policy, queue, at, worlds.use().now))
 end
 
 local read_count = expect.integer(0, 16384)
@@ -159,7 +159,7 @@ function policies.check(strategy, options)
     options,
     { group = names.group, topics = misuse.any, members = SHAPE.members, brokers = misuse.brokers }
   )
-  return require("mqrt.check").verify(strategy, options)
+  return require("mqrt.strategy.check").verify(strategy, options)
 end
 
 return policies

@@ -1,6 +1,6 @@
 -- A name server, broker or replica of a cluster, and the faults that it can suffer.
 
-local expect = require "mqrt.expect"
+local expect = require "mqrt.config.expect"
 local misuse = require "mqrt.testing.misuse"
 local wire = require "mqrt.native.wire"
 

@@ -1,11 +1,11 @@
 -- The methods of a cluster that read and write its brokers' storage, behind the protocol's back.
 -- Topics and groups have the broker's names: under a namespace, "ns%orders".
 
-local expect = require "mqrt.expect"
+local expect = require "mqrt.config.expect"
 local message = require "mqrt.native.message"
 local misuse = require "mqrt.testing.misuse"
-local names = require "mqrt.names"
-local suggest = require "mqrt.suggest"
+local names = require "mqrt.config.names"
+local suggest = require "mqrt.config.suggest"
 local wire = require "mqrt.native.wire"
 
 ---@class mqrt.testing.Cluster

@@ -2,11 +2,11 @@
 -- next is made. A cluster's scripts have a clock, sends and a store of their own, and use only its HTTP.
 
 local Output = require "mqrt.testing.output"
-local expect = require "mqrt.expect"
+local expect = require "mqrt.config.expect"
 local message = require "mqrt.native.message"
 local misuse = require "mqrt.testing.misuse"
-local names = require "mqrt.names"
-local seam = require "mqrt.world"
+local names = require "mqrt.config.names"
+local seam = require "mqrt.runtime.world"
 local shared = require "mqrt.native.shared"
 
 local world = {}
@@ -105,7 +105,7 @@ local function face_of(self)
       return id, err
     end,
     http = function(request)
-      return require("mqrt.http")
+      return require("mqrt.runtime.http")
         .over(function(checked)
           return answer(self, checked)
         end)

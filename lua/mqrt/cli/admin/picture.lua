@@ -1,0 +1,252 @@
+-- What is known of a group, in the shape that `mqrt inspect --json` prints. Brokers say which queues
+-- there are; each member lays claims to some, in the shape of runtime/core/status.h.
+
+local json = require "mqrt.native.json"
+local names = require "mqrt.config.names"
+
+local picture = {}
+
+picture.STUCK_AFTER_MS = 5000
+
+local EVERY_QUEUE = -1
+
+-- Such a claim is part of a hand-over, and is no second owner.
+local IN_PASSING = { fenced = true, ["handing over"] = true }
+
+---@class mqrt.SeenMember
+---@field id string
+---@field client string Like "mqrt 1.0.0" or "Java 5.3.3".
+---@field address? string
+---@field connections? integer More than one if processes share the id.
+---@field absent_from? string[] Brokers of the group that do not list it.
+---@field error? string Why it has told nothing.
+---@field is_mqrt? boolean
+---@field tells_queues? boolean
+---@field mode? string
+---@field order? string
+---@field paused? boolean
+---@field workers? integer
+---@field script_hash? string
+---@field subscriptions? { topic: string, expression: string, sql: boolean }[]
+---@field busy_at? string[] Where a Java member's listeners are.
+---@field queues integer How many it owns.
+
+---@class mqrt.SeenQueue: mqrt.Queue
+---@field offset? integer The first unfinished message.
+---@field min? integer
+---@field max? integer
+---@field lag? integer
+---@field age_ms? integer Of the first unfinished message.
+---@field owners string[]
+---@field state string
+---@field since_ms? integer
+---@field stuck boolean
+---@field head? table
+---@field error? { offset: integer, text: string }
+---@field claims table[] Each with its `member`.
+
+---@class mqrt.Picture
+---@field group string
+---@field is_partial? boolean It is one member's view, so the others' queues are missing.
+---@field broadcasting? boolean
+---@field members mqrt.SeenMember[]
+---@field queues mqrt.SeenQueue[]
+---@field missing_topics string[]
+---@field brokers string[] Those whose offsets are known and current.
+---@field obstacles mqrt.Gap[] Settings that keep stored messages from being read.
+---@field unreadable { broker: string, error: string }[]
+---@field lag integer
+---@field dead_letters? integer
+---@field dead_letters_at_most? boolean Some of them may have been given back.
+---@field findings mqrt.Finding[]
+
+---@param group string
+---@return mqrt.Picture
+function picture.new(group)
+  local array = json.array
+  return {
+    group = group,
+    members = array {},
+    queues = array {},
+    missing_topics = array {},
+    brokers = array {},
+    obstacles = array {},
+    unreadable = array {},
+    lag = 0,
+    findings = array {},
+  }
+end
+
+---@param topic string
+---@param broker string
+---@param id integer
+---@return mqrt.SeenQueue
+function picture.queue(topic, broker, id)
+  local owners, claims = json.array {}, json.array {}
+  return {
+    topic = topic,
+    broker = broker,
+    id = id,
+    state = "",
+    stuck = false,
+    owners = owners,
+    claims = claims,
+  }
+end
+
+---Whether the first unfinished message has failed, is waiting, or has been out for long.
+---@param claim table
+---@param after_ms? integer
+---@return boolean
+function picture.is_stuck(claim, after_ms)
+  local head = claim.head
+  if not head then
+    return false
+  end
+  local is_long = (head.running_ms or head.since_ms or 0) >= (after_ms or picture.STUCK_AFTER_MS)
+  if head.state == "returning" then
+    return is_long
+  end
+  local has_failed = claim.error ~= nil and claim.error.offset == head.offset
+  return has_failed
+    or head.state == "waiting"
+    or is_long and (head.state == "running" or claim.state == "waiting")
+end
+
+---Takes what a member has said of itself.
+---@param member mqrt.SeenMember
+---@param status table
+---@param namespace string?
+---@return table[] claims
+function picture.describe(member, status, namespace)
+  member.mode, member.order, member.paused = status.mode, status.order, status.paused
+  member.connections = status.repeated_id == member.id and 2 or nil
+  member.workers, member.script_hash = status.workers, status.script_hash
+  member.subscriptions = json.array(status.subscriptions)
+  for _, list in ipairs { status.subscriptions, status.queues } do
+    for _, item in ipairs(list) do
+      item.topic = names.unwrap(namespace, item.topic)
+    end
+  end
+  for _, claim in ipairs(status.queues) do
+    claim.member = member.id
+  end
+  return status.queues
+end
+
+---@param a table
+---@param b table
+---@return boolean
+local function is_worse_off(a, b)
+  if a.stuck ~= b.stuck then
+    return a.stuck
+  end
+  return (a.offset or math.huge) < (b.offset or math.huge)
+end
+
+---@param queue mqrt.SeenQueue
+---@return table? claim The one that says most of the queue's state.
+local function settle_owners(queue)
+  local chief = nil
+  table.sort(queue.claims, function(a, b)
+    return names.less(a.member, b.member)
+  end)
+  for _, claim in ipairs(queue.claims) do
+    if not IN_PASSING[claim.state] then
+      table.insert(queue.owners, claim.member)
+      chief = chief and not is_worse_off(claim, chief) and chief or claim
+    end
+  end
+  for _, claim in ipairs(chief and {} or queue.claims) do
+    chief = chief and chief.state ~= "fenced" and chief or claim
+  end
+  queue.owners[1] = queue.owners[1] or chief and chief.member
+  return chief
+end
+
+---@param queue mqrt.SeenQueue
+---@param chief table
+local function adopt(queue, chief)
+  queue.state, queue.since_ms, queue.stuck = chief.state, chief.since_ms, chief.stuck
+  queue.head, queue.error = chief.head, chief.error
+  queue.offset = chief.offset or queue.offset
+  queue.max = queue.max or chief.max
+  if chief.stuck and (chief.state == "running" or chief.state == "buffer full") then
+    queue.state, queue.since_ms = "stuck", chief.head.running_ms or chief.head.since_ms
+  end
+end
+
+---Gives each claim to its queue, which is added if no broker has told of it.
+---@param self mqrt.Picture
+---@param claims table[]
+local function distribute(self, claims)
+  local by_name = {}
+  for _, queue in ipairs(self.queues) do
+    by_name[names.queue(queue)] = queue
+  end
+  for _, claim in ipairs(claims) do
+    local name = names.queue(claim)
+    local pops_all = claim.id == EVERY_QUEUE and not self.is_partial
+    for _, queue in ipairs(pops_all and self.queues or {}) do
+      if queue.topic == claim.topic and queue.broker == claim.broker and queue.id ~= EVERY_QUEUE then
+        local share = { member = claim.member, state = claim.state, since_ms = claim.since_ms }
+        share.popped, share.stuck = true, false
+        table.insert(queue.claims, share)
+      end
+    end
+    -- The status does not say which queue a popped message is from, so a stuck one has a row of its own.
+    if not pops_all or claim.stuck then
+      if not by_name[name] then
+        by_name[name] = picture.queue(claim.topic, claim.broker, claim.id)
+        table.insert(self.queues, by_name[name])
+      end
+      table.insert(by_name[name].claims, claim)
+    end
+  end
+end
+
+---Works out each queue's owner, state and lag.
+---@param self mqrt.Picture
+---@param claims table[]
+---@param stuck_after_ms? integer
+function picture.settle(self, claims, stuck_after_ms)
+  local by_id, unclaimed = {}, "unowned"
+  for _, member in ipairs(self.members) do
+    by_id[member.id], member.queues = member, 0
+    unclaimed = member.tells_queues and unclaimed or "unknown"
+  end
+  for _, claim in ipairs(claims) do
+    claim.stuck = picture.is_stuck(claim, stuck_after_ms)
+  end
+  distribute(self, claims)
+  table.sort(self.queues, function(a, b)
+    if names.is_retry(a.topic) ~= names.is_retry(b.topic) then
+      return names.is_retry(b.topic)
+    end
+    return names.queue_less(a, b)
+  end)
+
+  for _, queue in ipairs(self.queues) do
+    queue.state = unclaimed
+    local chief = settle_owners(queue)
+    if chief then
+      adopt(queue, chief)
+    end
+    for _, gap in ipairs(self.obstacles) do
+      if
+        gap.kind == "unreadable"
+        and gap.broker == queue.broker
+        and (gap.topic or queue.topic) == queue.topic
+      then
+        queue.state = "unreadable"
+      end
+    end
+    for _, id in ipairs(queue.owners) do
+      by_id[id].queues = by_id[id].queues + 1
+    end
+    queue.lag = queue.offset and queue.max and math.max(queue.max - queue.offset, 0)
+    self.lag = self.lag + (queue.lag or 0)
+  end
+end
+
+return picture

@@ -1,0 +1,195 @@
+-- Reading a queue without consuming it. Bounds and times are found by pulls too: those need no
+-- right but Sub, and 4.x's own search by time may land before the time.
+
+local clusters = require "mqrt.cli.admin.cluster"
+local command = require "mqrt.cli.admin.command"
+local groups = require "mqrt.cli.admin.group"
+local mover = require "mqrt.cli.admin.mover"
+local parallel = require "mqrt.cli.admin.parallel"
+local wire = require "mqrt.native.wire"
+
+local queues = {}
+
+local REPLIES = clusters.REPLIES
+local NO_MESSAGES =
+  { [REPLIES.nothing_new] = true, [REPLIES.pull_again] = true, [REPLIES.offset_moved] = true }
+local MAY_HOLD, HAS_FILTER = 2, 4
+local BATCH = 32
+local HOLD_MS, HELD_TIMEOUT = 15000, 30
+
+-- Seconds until a member pulls a queue again: one that was told of a reset, and one whose pull is held.
+local MEMBER_PULL_SOON, MEMBER_PULL_LATEST = 1, 21
+
+-- Every broker has this group. A pull under a real one could take the news of a reset from its members.
+local USUAL_READER = "TOOLS_CONSUMER"
+
+-- A filter that no message passes, for a reply that has the bounds and no body.
+local NO_TAG = "mqrt-no-such-tag"
+
+---@class mqrt.PullOptions
+---@field count? integer
+---@field tags? string The broker compares only their hashes.
+---@field hold? boolean At the end of the queue, waits a while for a message.
+
+---@class mqrt.Pulled
+---@field records mqrt.wire.Record[]
+---@field next integer Where to pull next.
+---@field min integer
+---@field max integer The next offset to be written.
+
+---5.x tells a reset to the group's next pull of the queue, and to no other. If that pull was ours, the
+---running members still have to hear of it.
+---@param cluster mqrt.Cluster
+---@param queue mqrt.RoutedQueue
+---@param offset integer
+local function pass_reset_on(cluster, queue, offset)
+  local group = groups.new(cluster, cluster.readers[queue.topic] or USUAL_READER)
+  local move = { topic = queue.topic, broker = queue.broker, id = queue.id, to = offset }
+  move.at = { name = queue.broker, address = queue.at.address, is_5 = true }
+  local failure, told_at_once = command.try(function()
+    return mover.new(group, { move }):run()
+  end)
+  if failure then
+    command.fail(
+      "a reset of %s was told to this command in place of its members; repeat it with "
+        .. "mqrt reset %s %s --queue %s/%d --offset %d (%s)",
+      group.label,
+      group.label,
+      cluster:unwrap(queue.topic),
+      queue.broker,
+      queue.id,
+      offset,
+      failure
+    )
+  end
+  -- Our next pull must come after theirs.
+  parallel.sleep(told_at_once and MEMBER_PULL_SOON or MEMBER_PULL_LATEST)
+end
+
+---Starts a pull.
+---@param cluster mqrt.Cluster
+---@param queue mqrt.RoutedQueue
+---@param offset integer
+---@param options mqrt.PullOptions
+---@return fun(): mqrt.Pulled await
+function queues.start_pull(cluster, queue, offset, options)
+  local reader = cluster.readers[queue.topic] or USUAL_READER
+  local question = {
+    request = "pull",
+    to = "read " .. cluster:label(queue),
+    right = ("Sub on the topic %s and on the group %s"):format(queue.topic, reader),
+    accept = NO_MESSAGES,
+    timeout = options.hold and HELD_TIMEOUT or nil,
+    -- stylua: ignore
+    fields = {
+      consumerGroup = reader, topic = queue.topic, queueId = queue.id, queueOffset = offset,
+      maxMsgNums = options.count or BATCH, sysFlag = HAS_FILTER | (options.hold and MAY_HOLD or 0),
+      commitOffset = 0, suspendTimeoutMillis = options.hold and HOLD_MS or 0,
+      subscription = options.tags or "*", expressionType = "TAG", subVersion = 0,
+    },
+  }
+  local call = cluster:start(queue.at, question)
+
+  return function()
+    local reply, err = parallel.await(call)
+    local is_refused = reply and (clusters.is_refusal(reply) or reply.code == REPLIES.no_group)
+    -- With ACL, 5.5 lets a retry topic be read only under the name of its own group.
+    local spare = queue.topic:match "^%%RETRY%%(.+)" or cluster.spare_reader or reader
+    if is_refused and reader ~= spare then
+      cluster.readers[queue.topic] = spare
+      return queues.pull(cluster, queue, offset, options)
+    end
+    reply = cluster:check(queue.at, question, reply, err)
+    local records, damage = wire.decode_records(reply.body)
+    local fields = reply.fields
+    local next, min, max =
+      tonumber(fields.nextBeginOffset), tonumber(fields.minOffset), tonumber(fields.maxOffset)
+    if not (records and next and min and max) then
+      return command.fail("cannot %s at %d: %s", question.to, offset, damage or "the reply makes no sense")
+    end
+    if reply.remark == "OFFSET_RESET" then
+      pass_reset_on(cluster, queue, next --[[@as integer]])
+      return queues.pull(cluster, queue, offset, options)
+    end
+    -- A pull from the middle of a packed batch gets the whole batch.
+    while records[1] and records[1].offset < offset do
+      table.remove(records, 1)
+    end
+    return { records = records, next = next, min = min, max = max }
+  end
+end
+
+---@param cluster mqrt.Cluster
+---@param queue mqrt.RoutedQueue
+---@param offset integer
+---@param options mqrt.PullOptions
+---@return mqrt.Pulled
+function queues.pull(cluster, queue, offset, options)
+  return queues.start_pull(cluster, queue, offset, options)()
+end
+
+---@param cluster mqrt.Cluster
+---@param queue mqrt.RoutedQueue
+---@return integer min
+---@return integer max
+function queues.bounds(cluster, queue)
+  local pulled = queues.pull(cluster, queue, 0, { count = 1, tags = NO_TAG })
+  return pulled.min, pulled.max
+end
+
+---The offset of a place, from `min` to `max`. A time is the first message stored at or after it.
+---@param cluster mqrt.Cluster
+---@param queue mqrt.RoutedQueue
+---@param place mqrt.Place
+---@param min integer
+---@param max integer
+---@return integer
+function queues.locate(cluster, queue, place, min, max)
+  if type(place) ~= "table" then
+    return place == "first" and min or max
+  end
+  local time_ms = math.floor(place.time * 1000 + 0.5)
+  while min < max do
+    local middle = (min + max) // 2
+    local record = queues.pull(cluster, queue, middle, { count = 1 }).records[1]
+    -- One that is not there has just expired.
+    if not record or record.stored_ms < time_ms then
+      min = middle + 1
+    else
+      max = middle
+    end
+  end
+  return min
+end
+
+---Iterates over the records from offset `from` up to `to`, a list at a time and one pull ahead.
+---@param cluster mqrt.Cluster
+---@param queue mqrt.RoutedQueue
+---@param from integer
+---@param to integer
+---@param tags? string
+---@return fun(): mqrt.wire.Record[]?, integer? iterator Gives a list, maybe empty, and the offset after it.
+function queues.batches(cluster, queue, from, to, tags)
+  local function start()
+    return from < to and queues.start_pull(cluster, queue, from, { tags = tags })
+  end
+  local await = start()
+  return function()
+    if not await then
+      return nil
+    end
+    local pulled = await()
+    if pulled.next <= from then
+      command.fail("cannot read %s up to %d: it now ends at %d", cluster:label(queue), to, pulled.max)
+    end
+    from = math.min(pulled.next, to)
+    await = start()
+    local records = pulled.records
+    while #records > 0 and records[#records].offset >= to do
+      records[#records] = nil
+    end
+    return records, from
+  end
+end
+
+return queues

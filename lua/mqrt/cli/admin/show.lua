@@ -1,0 +1,83 @@
+-- A stored message, for people and for JSON.
+
+local json = require "mqrt.native.json"
+local names = require "mqrt.config.names"
+local text = require "mqrt.cli.admin.text"
+local wire = require "mqrt.native.wire"
+
+local show = {}
+
+---@param record mqrt.wire.Record
+---@return string[]
+function show.keys(record)
+  local keys = json.array {}
+  for key in (record.properties.KEYS or ""):gmatch "[^ ]+" do
+    keys[#keys + 1] = key
+  end
+  return keys
+end
+
+---@param byte string
+local function hex(byte)
+  return ("%02x"):format(byte:byte())
+end
+
+---The fields that a handler would see. JSON cannot hold a body that is not UTF-8, so that is also
+---given as `body_hex`; one that cannot be decompressed gives `error` instead.
+---@param namespace string?
+---@param queue mqrt.Queue
+---@param record mqrt.wire.Record
+---@return table
+function show.message(namespace, queue, record)
+  local body, err = wire.decompress(record.body, record.sys_flag)
+  local properties = record.properties
+  return {
+    topic = names.unwrap(namespace, properties.MQRT_TOPIC or properties.RETRY_TOPIC or queue.topic),
+    queue = { topic = names.unwrap(namespace, queue.topic), broker = queue.broker, id = queue.id },
+    offset = record.offset,
+    id = record.id,
+    tag = properties.TAGS,
+    keys = show.keys(record),
+    sharding_key = properties.__SHARDINGKEY,
+    properties = properties,
+    retries = record.retries,
+    born_ms = record.born_ms,
+    born_host = properties.MQRT_BORN_HOST or record.born_host,
+    stored_ms = record.stored_ms,
+    body = body,
+    body_hex = body and not utf8.len(body) and body:gsub(".", hex) or nil,
+    error = err,
+  }
+end
+
+---@param message table
+---@return string
+function show.body(message)
+  return text.safe(message.body or "")
+end
+
+---A value with no space in it, so that it cannot pass for the next field.
+---@param value string
+---@return string
+local function word(value)
+  return (text.safe(value):gsub(" ", "\\x20"))
+end
+
+---@param message table
+---@return string
+function show.line(message)
+  local topic, keys = message.topic, message.keys
+  return ("%s %s %d id=%s%s%s%s%s | %s"):format(
+    text.time(message.stored_ms),
+    word(names.queue(message.queue)),
+    message.offset,
+    word(message.id),
+    topic ~= message.queue.topic and " topic=" .. word(topic) or "",
+    message.retries > 0 and " retries=" .. message.retries or "",
+    message.tag and " tag=" .. word(message.tag) or "",
+    keys[1] and " keys=" .. word(table.concat(keys, ",")) or "",
+    show.body(message)
+  )
+end
+
+return show

@@ -1,0 +1,50 @@
+-- `mqrt inspect`: who owns what, how far behind it is, and what is wrong.
+
+local arguments = require "mqrt.cli.arguments"
+local clusters = require "mqrt.cli.admin.cluster"
+local command = require "mqrt.cli.admin.command"
+local coverage = require "mqrt.cli.admin.coverage"
+local expect = require "mqrt.config.expect"
+local findings = require "mqrt.cli.admin.findings"
+local groups = require "mqrt.cli.admin.group"
+local pictures = require "mqrt.cli.admin.picture"
+local report = require "mqrt.cli.admin.report"
+local survey = require "mqrt.cli.admin.survey"
+local text = require "mqrt.cli.admin.text"
+
+---@param picture mqrt.Picture
+---@return string
+local function render(picture)
+  local parts = {
+    ("Group %s%s: %s, %s, lag %s\n%s"):format(
+      picture.group,
+      picture.broadcasting and " (broadcasting)" or "",
+      text.count(#picture.members, "member"),
+      text.count(#picture.queues, "queue"),
+      text.number(picture.lag),
+      coverage.describe(picture.brokers)
+    ),
+  }
+  parts[#parts + 1] = picture.members[1] and report.members(picture)
+  parts[#parts + 1] = picture.queues[1] and report.queues(picture)
+  parts[#parts + 1] = report.findings(picture)
+  return table.concat(parts, "\n\n")
+end
+
+local function run(args)
+  local seconds = arguments.read(args, "stuck_after", expect.number("seconds", 0, 86400))
+  local group = groups.new(clusters.open(args), args.group)
+  local picture = survey.take(group, seconds and math.floor(seconds * 1000) or pictures.STUCK_AFTER_MS)
+  findings.draw(picture)
+  command.report(args, picture, render)
+end
+
+return command.define {
+  summary = "Shows who owns a group's queues, how far behind they are, and what is wrong.",
+  usage = "mqrt inspect GROUP",
+  words = { "group" },
+  flags = {
+    stuck_after = { value = "SECONDS", help = "a handler that has run this long is stuck; 5" },
+  },
+  run = run,
+}

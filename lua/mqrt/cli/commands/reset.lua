@@ -1,0 +1,175 @@
+-- `mqrt reset`: moves a group's offsets in one topic. Every target is worked out here, and nothing
+-- moves until all of them are known.
+
+local arguments = require "mqrt.cli.arguments"
+local clusters = require "mqrt.cli.admin.cluster"
+local command = require "mqrt.cli.admin.command"
+local coverage = require "mqrt.cli.admin.coverage"
+local expect = require "mqrt.config.expect"
+local groups = require "mqrt.cli.admin.group"
+local json = require "mqrt.native.json"
+local mover = require "mqrt.cli.admin.mover"
+local parallel = require "mqrt.cli.admin.parallel"
+local progress = require "mqrt.cli.admin.progress"
+local queues = require "mqrt.cli.admin.queue"
+local suggest = require "mqrt.config.suggest"
+local text = require "mqrt.cli.admin.text"
+
+---Fails if a part of the topic is out of reach, since half a reset is worse than none.
+---@param group mqrt.Group
+---@param route mqrt.Route
+local function require_whole(group, route)
+  coverage.ask_members(route.gaps, group, route.queues[1].topic)
+  for _, gap in ipairs(route.gaps) do
+    if gap.kind ~= "unread_queues" then
+      command.fail("%s. Nothing was reset; --queue resets single queues", coverage.explain(route.gaps))
+    end
+  end
+  command.warn_of(route.gaps)
+end
+
+---@param group mqrt.Group
+---@param args table
+---@return mqrt.Move[]
+local function choose_queues(group, args)
+  local cluster = group.cluster
+  local route = cluster:route(cluster:wrap(args.topic))
+  local all = route.queues
+  if not args.queue then
+    require_whole(group, route)
+    return all
+  end
+  local by_name, chosen = {}, {}
+  for _, queue in ipairs(all) do
+    by_name[cluster:label(queue)], by_name[queue.broker .. "/" .. queue.id] = queue, queue
+  end
+  for _, name in ipairs(args.queue) do
+    local why = route.gaps[1] and "; " .. coverage.explain(route.gaps) or ""
+    chosen[by_name[name] or command.fail("%s has no queue %s%s", args.topic, suggest.show(name), why)] = true
+  end
+  local moves = {}
+  for _, queue in ipairs(all) do
+    moves[#moves + 1] = chosen[queue] and queue or nil
+  end
+  return moves
+end
+
+---@param group mqrt.Group
+---@param moves mqrt.Move[]
+---@param args table
+local function plan(group, moves, args)
+  local cluster, done = group.cluster, 0
+  parallel.each(moves, function(move)
+    if not move.at.has_master then
+      command.fail("cannot reset %s: %s has no master", cluster:label(move), move.broker)
+    end
+    move.min, move.max = queues.bounds(cluster, move)
+    if args.offset and (args.offset < move.min or args.offset > move.max) then
+      command.fail(
+        "%s has offsets from %d to %d, not %d",
+        cluster:label(move),
+        move.min,
+        move.max,
+        args.offset
+      )
+    end
+    move.to = args.offset or queues.locate(cluster, move, args.to, move.min, move.max)
+    move.from, done = group:offset(move), done + 1
+    progress.show("queues searched", done, #moves)
+  end)
+end
+
+---@param report table
+---@return string
+local function summarise(report)
+  local effects = {}
+  for _, effect in ipairs { { report.repeated, "consumed again" }, { report.skipped, "skipped" } } do
+    local phrase = ("%s %s be %s"):format(
+      text.count(effect[1], "message"),
+      report.dry_run and "would" or "will",
+      effect[2]
+    )
+    effects[#effects + 1] = effect[1] > 0 and phrase or nil
+  end
+  local effect = effects[1] and text.list(effects) or "no message is repeated or skipped"
+  if report.dry_run then
+    return ("Dry run, so nothing has changed: %s."):format(effect)
+  end
+  local who = report.members == 0 and "No member is online."
+    or report.told_at_once and ("Its %s been told."):format(
+      report.members == 1 and "member has" or report.members .. " members have"
+    )
+    or "Members other than mqrt's take up to 20 s to follow."
+  return ("Reset %s in %s: %s. %s"):format(report.group, report.topic, effect, who)
+end
+
+---@param report table
+---@return string
+local function render(report)
+  local rows = {}
+  for index, queue in ipairs(report.queues) do
+    local change = queue.from and queue.to - queue.from or 0
+    rows[index] = {
+      ("%s/%s/%d"):format(report.topic, queue.broker, queue.id),
+      tostring(queue.from or "none"),
+      tostring(queue.to),
+      text.number(queue.max - queue.to),
+      change < 0 and "back " .. text.number(-change) or change > 0 and "on " .. text.number(change) or "",
+    }
+  end
+  return text.table({ "QUEUE", "FROM>", "TO>", "LAG>", "MOVE" }, rows)
+    .. "\n\n"
+    .. coverage.describe(report.brokers)
+    .. "\n"
+    .. summarise(report)
+end
+
+local function run(args)
+  command.place(args, "to")
+  arguments.read(args, "offset", expect.integer(0, math.maxinteger))
+  if (args.to == nil) == (args.offset == nil) then
+    arguments.refuse "say where to, with either --to first, last or a time, or --queue and --offset"
+  elseif args.offset and #(args.queue or {}) ~= 1 then
+    arguments.refuse "--offset needs one --queue, as in --queue broker-a/0"
+  end
+
+  local cluster = clusters.open(args)
+  local group = groups.new(cluster, args.group)
+  cluster.spare_reader = group.name
+  local moves, moving
+  command.prepare(function()
+    moves = choose_queues(group, args)
+    group:must_exist()
+    plan(group, moves, args)
+    moving = mover.new(group, moves)
+    command.warn_of(group:obstacles(moves))
+  end)
+
+  local report = { group = group.label, topic = cluster:unwrap(args.topic), dry_run = args.dry_run or false }
+  report.members, report.repeated, report.skipped, report.queues = #moving.members, 0, 0, json.array {}
+  report.brokers = coverage.brokers(moves)
+  for index, move in ipairs(moves) do
+    local change = move.to - math.max(move.min, math.min(move.from or 0, move.max))
+    report.repeated, report.skipped =
+      report.repeated + math.max(-change, 0), report.skipped + math.max(change, 0)
+    report.queues[index] =
+      { broker = move.broker, id = move.id, from = move.from, to = move.to, min = move.min, max = move.max }
+  end
+  if not args.dry_run then
+    report.told_at_once = moving:run()
+  end
+  command.report(args, report, render)
+end
+
+return command.define {
+  summary = "Moves a group's offsets in a topic, whether or not its members are running.",
+  usage = "mqrt reset GROUP TOPIC --to WHERE [--dry-run]",
+  words = { "group", "topic" },
+  flags = {
+    to = { value = "WHERE", help = "first, last, or the first message at or after a time" },
+    queue = { value = "BROKER/ID", many = true, help = "only this queue" },
+    offset = { value = "N", help = "with one --queue, in place of --to" },
+    dry_run = { help = "show what would move, and change nothing" },
+  },
+  run = run,
+}

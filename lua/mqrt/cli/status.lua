@@ -1,0 +1,88 @@
+-- A process's status as text for people: what `mqrt inspect` shows, from one member's side.
+
+local findings = require "mqrt.cli.admin.findings"
+local names = require "mqrt.config.names"
+local pictures = require "mqrt.cli.admin.picture"
+local report = require "mqrt.cli.admin.report"
+local text = require "mqrt.cli.admin.text"
+
+local status = {}
+
+---@param process table
+---@param group table
+---@return mqrt.Picture
+local function draw(process, group)
+  local picture =
+    pictures.new(type(group.name) == "string" and names.unwrap(process.namespace, group.name) or "-")
+  local member = { id = process.id, client = "mqrt", is_mqrt = true, tells_queues = true, queues = 0 }
+  picture.is_partial, picture.members[1] = true, member
+  pictures.settle(picture, pictures.describe(member, group, process.namespace))
+  for _, subscription in ipairs(group.subscriptions) do
+    picture.missing_topics[#picture.missing_topics + 1] = subscription.missing and subscription.topic or nil
+  end
+  for _, obstacle in ipairs(group.obstacles) do
+    local is_down = obstacle.kind == "down" or obstacle.kind == "replica"
+    table.insert(
+      picture.obstacles,
+      { kind = is_down and "broker_down" or "unreadable", text = obstacle.text }
+    )
+  end
+  for _, queue in ipairs(picture.queues) do
+    queue.age_ms = queue.head and queue.head.age_ms
+  end
+  return picture
+end
+
+---@param process table
+---@return string
+local function describe_process(process)
+  local script = process.script
+  local lines = {
+    ("%s is %s, up %s"):format(
+      process.id or "The process",
+      process.state,
+      text.duration(process.uptime_ms or 0)
+    ),
+  }
+  if script then
+    lines[2] = ("Script %s (%s): %s%s, %s%s"):format(
+      script.path,
+      script.hash,
+      text.count(script.workers, "worker"),
+      script.stuck > 0 and (" and %d lost in a call that has not returned"):format(script.stuck) or "",
+      text.count(script.reloads, "reload"),
+      script.failed_reloads > 0 and (" and %d that failed"):format(script.failed_reloads) or ""
+    )
+    lines[3] = script.reload_error and "The last reload failed: " .. script.reload_error
+  end
+  for index, line in ipairs(lines) do
+    lines[index] = text.safe(line)
+  end
+  return table.concat(lines, "\n")
+end
+
+---@param process table What the method "status" gives. It is used up.
+---@param socket string
+---@return string
+function status.render(process, socket)
+  local parts = { describe_process(process) }
+  for _, group in ipairs(process.groups) do
+    local picture, results = draw(process, group), group.results
+    findings.draw(picture, socket)
+    parts[#parts + 1] = ("Group %s (%s): %s, lag %s here; %s done, %s retried, %s waited, %s dead"):format(
+      picture.group,
+      group.mode,
+      text.count(#group.members, "member"),
+      text.number(picture.lag),
+      text.number(results.done),
+      text.number(results.retry),
+      text.number(results.wait),
+      text.number(results.dead)
+    )
+    parts[#parts + 1] = picture.queues[1] and report.queues(picture)
+    parts[#parts + 1] = report.findings(picture)
+  end
+  return table.concat(parts, "\n\n")
+end
+
+return status

@@ -1,0 +1,132 @@
+-- Keeps lag true. The core learns where a queue ends only from a pull, and a queue that is paused or
+-- stuck stops pulling; so for such queues a scrape asks the broker, once for each topic.
+
+local names = require "mqrt.config.names"
+local wire = require "mqrt.native.wire"
+
+local TOPIC_STATS = 202
+local TIMEOUT_SECONDS = 1
+
+---@class mqrt.Backlog
+---@field max integer The queue's end.
+---@field offset integer The commit point when that was seen.
+---@field since_ms? number The first unfinished message was stored no later than this.
+
+---@class mqrt.LagGauge
+---@field supervisor mqrt.Supervisor
+---@field backlogs table<string, mqrt.Backlog> As of the last scrape, by group and queue.
+---@field warned table<string, true> The brokers whose refusal has been logged.
+local Gauge = {}
+Gauge.__index = Gauge
+
+---A running queue with nothing in hand has a long poll open, which tells of any new message at once.
+local function may_be_stale(queue)
+  return queue.max and (queue.state ~= "running" or queue.head)
+end
+
+---@param status table
+---@return table<string, { broker: string, topic: string, call: integer }>
+function Gauge:ask(status)
+  local task, asked = self.supervisor.task, {}
+  for _, group in ipairs(status.groups) do
+    local addresses = {}
+    for _, broker in ipairs(group.brokers) do
+      addresses[broker.name] = broker.connected and broker.address or addresses[broker.name]
+    end
+    for _, queue in ipairs(group.queues) do
+      local key, address = queue.topic .. "/" .. queue.broker, addresses[queue.broker]
+      if address and may_be_stale(queue) and not asked[key] then
+        local call = task.request(address, TOPIC_STATS, { topic = queue.topic }, nil, TIMEOUT_SECONDS)
+        asked[key] = { broker = queue.broker, topic = queue.topic, call = call }
+      end
+    end
+  end
+  return asked
+end
+
+---@param call integer
+---@return mqrt.Reply?
+function Gauge:await(call)
+  local task = self.supervisor.task
+  self.supervisor:wait(function()
+    return task.outcome(call)
+  end, 2 * TIMEOUT_SECONDS)
+  local _, reply = task.outcome(call)
+  task.forget(call)
+  return reply --[[@as mqrt.Reply?]]
+end
+
+---@param asked { broker: string, topic: string }
+---@param body string
+---@param ends table<string, { max: integer, newest_ms: integer? }>
+local function read_ends(asked, body, ends)
+  for queue, stats in pairs(wire.decode_json(body).offsetTable) do
+    local newest_ms = math.tointeger(stats.lastUpdateTimestamp)
+    ends[names.queue { topic = asked.topic, broker = asked.broker, id = queue.queueId }] = {
+      max = assert(math.tointeger(stats.maxOffset)),
+      newest_ms = newest_ms ~= 0 and newest_ms or nil,
+    }
+  end
+end
+
+---@param status table
+---@return table<string, { max: integer, newest_ms: integer? }> ends By queue, as far as brokers tell.
+function Gauge:fetch_ends(status)
+  local ends = {}
+  for _, asked in pairs(self:ask(status)) do
+    local reply = self:await(asked.call)
+    local understood = reply and reply.code == 0 and pcall(read_ends, asked, reply.body, ends)
+    if reply and not understood and not self.warned[asked.broker] then
+      self.warned[asked.broker] = true
+      local text =
+        "%s does not tell where %s ends, so the lag of a paused or stuck queue may read too low: %s"
+      local why = reply.code == 0 and "its reply cannot be read" or reply.remark
+      self.supervisor.task.log("warn", text:format(asked.broker, asked.topic, why))
+    end
+  end
+  return ends
+end
+
+---@param queue table From the status.
+---@param told? { max: integer, newest_ms: integer? }
+---@param before? mqrt.Backlog
+---@return mqrt.Backlog
+local function backlog_of(queue, told, before)
+  local earlier = before and before.offset == queue.offset and before or nil
+  local max = math.max(queue.max, (told or earlier or queue).max)
+  -- Of a message that has not been pulled, all we know is that it is no newer than the newest was.
+  local since_ms = queue.head and queue.head.stored_ms
+    or earlier and earlier.since_ms
+    or told and told.newest_ms
+  return { max = max, offset = queue.offset, since_ms = max > queue.offset and since_ms or nil }
+end
+
+---Brings each queue's `lag` up to date, and gives it an `age` in seconds. Call it in a fiber.
+---@param status table
+function Gauge:refresh(status)
+  local ends, backlogs = self:fetch_ends(status), {}
+  local now = self.supervisor.task.now()
+  for index, group in ipairs(status.groups) do
+    for _, queue in ipairs(group.queues) do
+      local since_ms = queue.head and queue.head.stored_ms
+      if queue.max then
+        local name = names.queue(queue)
+        local key = index .. " " .. name
+        local backlog = backlog_of(queue, may_be_stale(queue) and ends[name] or nil, self.backlogs[key])
+        backlogs[key], queue.lag, since_ms = backlog, backlog.max - queue.offset, backlog.since_ms
+      end
+      queue.age = since_ms and math.max(now - since_ms / 1000, 0) or 0
+    end
+  end
+  self.backlogs = backlogs
+end
+
+local lag = {}
+
+---@param supervisor mqrt.Supervisor
+---@return mqrt.LagGauge
+function lag.gauge(supervisor)
+  return setmetatable({ supervisor = supervisor, backlogs = {}, warned = {} }, Gauge)
+end
+
+return lag

@@ -1,0 +1,131 @@
+-- What a running process can be asked to do, over the control socket or by a spec. Each method runs
+-- in a fiber, and returns its result, or nil and an error.
+
+local children = require "mqrt.runtime.supervisor.children"
+local json = require "mqrt.native.json"
+local names = require "mqrt.config.names"
+local picture = require "mqrt.cli.admin.picture"
+local reload = require "mqrt.runtime.supervisor.reload"
+local suggest = require "mqrt.config.suggest"
+
+local methods = {}
+
+---The core's status, with that of the script added.
+---@param supervisor mqrt.Supervisor
+---@return table
+function methods.status(supervisor)
+  local task, version, reloads = supervisor.task, supervisor.version, supervisor.reloads
+  local status = supervisor.opened and json.decode(task.status()) or { groups = json.array {} }
+  status.state = supervisor.stopping and "stopping"
+    or not supervisor.news.ready and "starting"
+    or supervisor.paused and "paused"
+    or "running"
+  status.script = version
+    and {
+      path = version.name,
+      hash = version.hash,
+      workers = #version.places - 1,
+      stuck = children.count_stuck(supervisor),
+      reloads = reloads.done,
+      failed_reloads = reloads.failed,
+      reload_error = reloads.last_error,
+    }
+  status.namespace = supervisor.settings and supervisor.settings.namespace
+  status.counters = task and task.store("counters").snapshot()
+  return status
+end
+
+---@type table<string, fun(supervisor: mqrt.Supervisor, params: table): any, string?>
+local METHODS = { status = methods.status }
+
+function METHODS.stop(supervisor)
+  supervisor:stop "asked to"
+  return true
+end
+
+function METHODS.reload(supervisor, params)
+  local err = reload.run(supervisor, params.script, params.allow_resubscribe)
+  return not err and { hash = supervisor.version.hash } or nil, err
+end
+
+---@param supervisor mqrt.Supervisor
+---@param paused boolean
+local function set_paused(supervisor, paused)
+  supervisor.paused = paused
+  for group in ipairs(supervisor.consumers) do
+    supervisor.task.pause(group, paused)
+  end
+  supervisor.task.log("info", paused and "paused" or "resumed")
+  return true
+end
+
+function METHODS.pause(supervisor)
+  return set_paused(supervisor, true)
+end
+
+function METHODS.resume(supervisor)
+  return set_paused(supervisor, false)
+end
+
+function METHODS.rebalance(supervisor)
+  for group in ipairs(supervisor.consumers) do
+    supervisor.task.rebalance(group)
+  end
+  return true
+end
+
+---The queues that a skip may mean: the one named, or else those that are stuck.
+---@param supervisor mqrt.Supervisor
+---@param params { queue: string?, group: string? }
+---@return { group: integer, queue: table }[]
+local function find_stuck(supervisor, params)
+  local found, namespace = {}, supervisor.settings.namespace
+  local named = params.queue and names.wrap(namespace, tostring(params.queue))
+  for index, group in ipairs(methods.status(supervisor).groups) do
+    local is_group = not params.group or names.wrap(namespace, tostring(params.group)) == group.name
+    for _, queue in ipairs(is_group and group.queues or {}) do
+      if named == names.queue(queue) and queue.head or not named and picture.is_stuck(queue) then
+        found[#found + 1] = { group = index, queue = queue }
+      end
+    end
+  end
+  return found
+end
+
+---Dead-letters a queue's first unfinished message; with `params.offset`, only if it is that one.
+function METHODS.skip(supervisor, params)
+  local found = find_stuck(supervisor, params)
+  if #found == 0 then
+    return nil,
+      params.queue and ("%s has no unfinished message here"):format(params.queue) or "no queue is stuck"
+  elseif #found > 1 then
+    return nil, ("%d queues could be meant; name one, and its group if need be"):format(#found)
+  end
+  local queue = found[1].queue
+  local offset = params.offset or queue.head.offset
+  if offset ~= queue.head.offset or not supervisor.task.skip(found[1].group, queue, queue.head.offset) then
+    return nil, ("offset %s is not the first unfinished message of %s"):format(offset, names.queue(queue))
+  end
+  return { queue = names.queue(queue), offset = offset, id = queue.head.id }
+end
+
+---@param supervisor mqrt.Supervisor
+---@param name any
+---@param params table
+---@return any result
+---@return string? err
+function methods.call(supervisor, name, params)
+  if not METHODS[name] then
+    return nil, suggest.unknown("method", name, METHODS)
+  elseif name ~= "status" and name ~= "stop" then
+    supervisor:wait(function()
+      return supervisor.opened or supervisor.stopping
+    end)
+    if supervisor.stopping then
+      return nil, "the process is stopping"
+    end
+  end
+  return METHODS[name](supervisor, params)
+end
+
+return methods

@@ -1,0 +1,276 @@
+-- A worker: runs one consumer's handler and hooks, a job at a time.
+--
+-- A job that is not judged counts as a retry, so no path through here can lose a message.
+
+local results = require "mqrt.runtime.results"
+local runner = require "mqrt.runtime.tasks.runner"
+
+local UNTIL_STOPPED = 86400
+local HTTP_TIMEOUT, HTTP_MARGIN = 30, 0.1
+
+---@class mqrt.Worker
+---@field runner mqrt.Runner
+---@field task mqrt.Task
+---@field consumer mqrt.Consumer
+---@field spoiled? boolean Its memory ran out, so a fresh state takes over.
+local Worker = {}
+Worker.__index = Worker
+
+---Calls an optional hook, which fails as a handler does.
+---@param name string
+---@return string? err
+function Worker:call_hook(name, ...)
+  local hook = self.consumer[name]
+  if not hook then
+    return nil
+  end
+  local ok, value, err = self.task.guard(hook, ...)
+  if not ok then
+    self.task.forget()
+    return ("%s failed: %s"):format(name, self.runner:explain(value))
+  elseif value == false or value == nil and err ~= nil then
+    return ("%s failed: %s"):format(name, tostring(err or "it returned false"))
+  end
+end
+
+---@param name string
+function Worker:notify(name, ...)
+  local err = self:call_hook(name, ...)
+  if err and not self.runner.exit_code then
+    self.task.log("error", err)
+  end
+end
+
+---@param index integer
+---@param result mqrt.Result?
+function Worker:judge(index, result)
+  if self.runner.exit_code then
+    self.task.judge(index, "wait_all", UNTIL_STOPPED)
+  elseif not result then
+    self.task.judge(index, "done")
+  else
+    local detail = result.detail and self.runner:explain(result.detail)
+    self.task.judge(index, result.all and "wait_all" or result.verdict, result.seconds, detail)
+  end
+end
+
+---Clears up after a handler that raised.
+---@param result mqrt.Result?
+function Worker:recover(result)
+  if not result or not result.raised then
+    return
+  end
+  self.task.forget()
+  if runner.is_out_of_memory(result.detail) then
+    self.spoiled, self.runner.quitting = true, true
+    self.task.log("warn", ("%s ran out of memory, and is being replaced"):format(self.task.name))
+  elseif self.task.late_since(self.task.id) then
+    -- The core has passed its own verdict, and only this knows where the script was.
+    self.task.log("warn", "a handler was interrupted: " .. result.detail)
+  end
+end
+
+---The job's messages. One that cannot be read becomes a dead letter, since no retry would mend it.
+---Broadcasting has no dead-letter topic, so there it fails, and is skipped only as other failures are.
+---@param count integer
+---@return mqrt.Message[] messages
+---@return integer[] indexes Where each is in the job.
+function Worker:read_messages(count)
+  local messages, indexes = {}, {}
+  for index = 1, count do
+    local message, why = self.task.message(index)
+    if message then
+      messages[#messages + 1], indexes[#indexes + 1] = message, index
+    else
+      local verdict = self.consumer.mode == "broadcasting" and "retry" or "dead"
+      self.task.judge(index, verdict, nil, "its body cannot be read: " .. why)
+    end
+  end
+  return messages, indexes
+end
+
+---@param count integer
+function Worker:messages(count)
+  local consumer, guard = self.consumer, self.task.guard
+  local messages, indexes = self:read_messages(count)
+  local judged = {}
+  if consumer.handler then
+    for i, message in ipairs(messages) do
+      judged[i] = results.run(guard, consumer.handler, message)
+    end
+  elseif consumer.run then
+    -- Nobody is polling, so they stay for whoever will.
+    for i = 1, #messages do
+      judged[i] = results.wait(0.1)
+    end
+  elseif #messages > 0 then
+    judged = results.run_batch(guard, consumer.batch_handler, messages)
+  end
+  for i, index in ipairs(indexes) do
+    self:judge(index, judged[i])
+  end
+  self:recover(judged[1])
+end
+
+---The handler has raised or returned something.
+---@param ok boolean
+function Worker:returned(ok, value, err)
+  local result = results.judge(ok, value, err)
+  self:judge(1, result)
+  self:recover(result)
+end
+
+---@param count integer
+function Worker:direct(count)
+  if self.consumer.run then
+    self.task.judge(1, "retry", nil, "a pull consumer takes no message directly")
+  else
+    self:messages(count)
+  end
+end
+
+---@param key function
+---@param message mqrt.Message
+---@return string
+local function key_of(key, message)
+  local value = key(message)
+  if value ~= nil and type(value) ~= "string" and type(value) ~= "number" then
+    error("it returned a " .. type(value) .. ", and not text, a number or nil", 0)
+  end
+  return tostring(math.type(value) and math.tointeger(value) or value or "")
+end
+
+---Stops at the first message whose key fails. The core runs that one alone, and then asks again.
+---@param count integer
+function Worker:keys(count)
+  local task = self.task
+  -- A reload may have taken the function away, and then the core's own keys stand.
+  for index = 1, self.consumer.key and count or 0 do
+    local message = task.message(index)
+    if message then
+      local ok, key = task.guard(key_of, self.consumer.key, message)
+      task.set_key(index, ok and key or nil)
+      if not ok then
+        local text = "key failed for %s. A message without a known key runs alone in its queue: %s"
+        return task.log("error", text:format(message, self.runner:explain(key)))
+      end
+    end
+  end
+end
+
+---The queues of the notice that is claimed.
+---@return mqrt.Queue[]
+function Worker:noticed_queues()
+  local queues = self.task.queues()
+  for _, queue in ipairs(queues) do
+    self.runner:unwrap(queue)
+  end
+  return queues
+end
+
+function Worker:assign()
+  self:notify("on_assign", self:noticed_queues())
+end
+
+function Worker:revoke()
+  self:notify("on_revoke", self:noticed_queues())
+end
+
+function Worker:idle()
+  self.task.park()
+end
+
+function Worker:mail()
+  self.runner:read_mail()
+end
+
+---@param why string?
+function Worker:unwritable(why)
+  self.runner.winding_down = true
+  self.runner:tell("unwritable", why)
+end
+
+---@param kind "unwritable"? What a function of the task that flushes has returned.
+---@param why string?
+---@return boolean written
+function Worker:check_output(kind, why)
+  if kind then
+    self:unwritable(why)
+  end
+  return not kind
+end
+
+---@param kind string The method for what `task.serve` has come back with.
+function Worker:attend(kind, ...)
+  self[kind](self, ...)
+end
+
+---Takes jobs until it is told to quit.
+function Worker:serve()
+  while not self.runner.quitting do
+    self:attend(self.task.serve(self.consumer))
+  end
+  self:check_output(self.task.finish())
+end
+
+---libcurl cannot be interrupted, and a slow server must not make the worker look stuck. So a request
+---ends when its handler's time does.
+---@param task mqrt.Task
+---@param timeout number
+local function bound_http(task, timeout)
+  local request = task.world.http
+  task.world.http = function(given)
+    local claimed_at = task.claimed_at()
+    local fields = type(given) == "string" and { url = given } or given
+    local left = claimed_at and math.max(claimed_at + timeout - task.clock(), 0) + HTTP_MARGIN
+    if not left or type(fields) ~= "table" or left >= (tonumber(fields.timeout) or HTTP_TIMEOUT) then
+      return request(given)
+    end
+    local bounded = {}
+    for name, value in pairs(fields) do
+      bounded[name] = value
+    end
+    bounded.timeout = left
+    return request(bounded)
+  end
+end
+
+local worker = {}
+
+---@param task mqrt.Task
+---@param assignment mqrt.Assignment
+function worker.main(task, assignment)
+  local state = runner.load(task, assignment)
+  if not state then
+    return
+  end
+  local consumer = state.consumers[assignment.group]
+  if not consumer then
+    return state:tell("failed", "the script returned fewer consumers than it did at first")
+  end
+  local self = setmetatable({ runner = state, task = task, consumer = consumer }, Worker)
+  if not task.simulated then
+    bound_http(task, assignment.timeout)
+  end
+  local err = self:call_hook "on_start"
+  task.flush()
+  if err then
+    return state:tell("failed", err)
+  end
+  state:report_started()
+
+  if consumer.run then
+    require("mqrt.runtime.tasks.puller").run(self)
+  end
+  self:serve()
+  if self.spoiled then
+    task.retire(task.id)
+    state:tell "spoiled"
+  end
+  if not state.exit_code then
+    self:notify "on_stop"
+  end
+  self:check_output(task.finish())
+end
+
+return worker

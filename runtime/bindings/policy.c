@@ -1,0 +1,94 @@
+/* What the policy task reads from its jobs, and answers into them. */
+#include "host/task.h"
+
+#include <math.h>
+
+static void push_share(lua_State *L, const mqrt_share *share)
+{
+    lua_createtable(L, 0, 3);
+    mqrt_lua_set_text(L, "topic", share->topic);
+    lua_pushboolean(L, share->is_retry);
+    lua_setfield(L, -2, "is_retry");
+    lua_createtable(L, (int)share->queue_count, 0);
+    for (size_t i = 0; i < share->queue_count; i++) {
+        mqrt_lua_push_queue(L, &share->queues[i]);
+        lua_rawseti(L, -2, (lua_Integer)i + 1);
+    }
+    lua_setfield(L, -2, "queues");
+}
+
+static int task_allocation(lua_State *L)
+{
+    const mqrt_job *job = mqrt_task_check_job(L, MQRT_JOB_ALLOCATE, MQRT_JOB_ALLOCATE);
+    const mqrt_allocation *allocation = job->allocation;
+    lua_createtable(L, 0, 4);
+    mqrt_lua_set_int(L, "group", (int64_t)job->group_index + 1);
+    mqrt_lua_set_text(L, "me", allocation->me);
+    lua_createtable(L, (int)allocation->member_count, 0);
+    for (size_t i = 0; i < allocation->member_count; i++) {
+        lua_pushstring(L, allocation->members[i]);
+        lua_rawseti(L, -2, (lua_Integer)i + 1);
+    }
+    lua_setfield(L, -2, "members");
+    lua_createtable(L, (int)allocation->share_count, 0);
+    for (size_t i = 0; i < allocation->share_count; i++) {
+        push_share(L, &allocation->shares[i]);
+        lua_rawseti(L, -2, (lua_Integer)i + 1);
+    }
+    lua_setfield(L, -2, "shares");
+    return 1;
+}
+
+static int task_take(lua_State *L)
+{
+    mqrt_allocation *allocation =
+        mqrt_task_check_job(L, MQRT_JOB_ALLOCATE, MQRT_JOB_ALLOCATE)->allocation;
+    mqrt_share *share =
+        &allocation
+             ->shares[mqrt_task_check_index(L, luaL_checkinteger(L, 1), allocation->share_count)];
+    luaL_checktype(L, 2, LUA_TTABLE);
+    for (lua_Integer i = 1; lua_rawgeti(L, 2, i) != LUA_TNIL; i++) {
+        share->taken[mqrt_task_check_index(L, lua_tointeger(L, -1), share->queue_count)] = true;
+        lua_pop(L, 1);
+    }
+    share->answered = true;
+    return 0;
+}
+
+static int task_rebalance_at(lua_State *L)
+{
+    mqrt_allocation *allocation =
+        mqrt_task_check_job(L, MQRT_JOB_ALLOCATE, MQRT_JOB_ALLOCATE)->allocation;
+    allocation->again_epoch_ms = (int64_t)ceil(luaL_checknumber(L, 1) * 1e3);
+    return 0;
+}
+
+static int task_origin(lua_State *L)
+{
+    static const char *const reasons[] = {"new_group", "new_queue", "out_of_range", "resume"};
+    const mqrt_job *job = mqrt_task_check_job(L, MQRT_JOB_ORIGIN, MQRT_JOB_ORIGIN);
+    const mqrt_origin *origin = job->origin;
+    lua_pushinteger(L, (lua_Integer)job->group_index + 1);
+    mqrt_lua_push_queue(L, origin->queue);
+    lua_createtable(L, 0, 4);
+    mqrt_lua_set_text(L, "reason", reasons[origin->reason]);
+    mqrt_lua_set_int(L, "min", origin->min);
+    mqrt_lua_set_int(L, "max", origin->max);
+    if (origin->stored >= 0)
+        mqrt_lua_set_int(L, "stored", origin->stored);
+    return 3;
+}
+
+static int task_start_at(lua_State *L)
+{
+    mqrt_origin *origin = mqrt_task_check_job(L, MQRT_JOB_ORIGIN, MQRT_JOB_ORIGIN)->origin;
+    origin->position = mqrt_lua_check_position(L, 1);
+    origin->answered = true;
+    return 0;
+}
+
+const luaL_Reg mqrt_bind_policy[] = {
+    {"allocation", task_allocation},     {"take", task_take},
+    {"rebalance_at", task_rebalance_at}, {"origin", task_origin},
+    {"start_at", task_start_at},         {NULL, NULL},
+};

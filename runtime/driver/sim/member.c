@@ -1,0 +1,225 @@
+/* A simulated process: the driver behind one host. Its core and each of its tasks have a timer. */
+#include "driver/sim/sim.h"
+
+/* A task takes a seeded moment to wake. That varies the order of tasks from seed to seed, and lets
+ * time pass even among tasks that only wake each other. */
+enum { MIN_WAKE_US = 5, MAX_WAKE_US = 50 };
+
+/* A task that keeps parking for no time is spinning, and is slowed down as far as this. */
+enum { MAX_SPIN_US = 10000 };
+
+typedef struct runner {
+    mqrt_timer timer;
+    mqrt_task *task;
+    int64_t spin_us;
+} runner;
+
+static mqrt_member *member_of(const mqrt_host *host)
+{
+    return host->context;
+}
+
+/* ---- The core ------------------------------------------------------------------------------- */
+
+static void on_core_due(mqrt_timer *timer)
+{
+    mqrt_member *member = MQRT_OWNER(timer, mqrt_member, timer);
+    if (member->frozen)
+        return;
+    if (mqrt_host_enter(member->host))
+        mqrt_member_serve(member);
+    mqrt_host_leave(member->host);
+}
+
+static void poke(mqrt_host *host)
+{
+    mqrt_member *member = member_of(host);
+    mqrt_sim *sim = member->sim;
+    if (!member->ended)
+        mqrt_timer_set(&sim->timers, &member->timer, MQRT_MAX(host->deadline_us, sim->now_us),
+                       on_core_due);
+}
+
+void mqrt_member_serve(mqrt_member *member)
+{
+    mqrt_host *host = member->host;
+    mqrt_core_run(host->core);
+    for (mqrt_effect effect; mqrt_core_effect(host->core, &effect);) {
+        if (effect.kind == MQRT_EFFECT_LOG)
+            mqrt_host_log(host, effect.level, mqrt_buf_str(&effect.bytes));
+        else
+            mqrt_network_from_member(member, &effect);
+        mqrt_buf_deinit(&effect.bytes);
+    }
+    host->deadline_us = mqrt_core_deadline(host->core);
+    poke(host);
+}
+
+/* ---- Tasks ---------------------------------------------------------------------------------- */
+
+static void on_task_due(mqrt_timer *timer)
+{
+    mqrt_task *task = MQRT_OWNER(timer, runner, timer)->task;
+    mqrt_member *member = member_of(task->host);
+    if (member->frozen || member->ended)
+        return;
+    bool is_main = task->id == MQRT_MAIN_TASK;
+    if (mqrt_task_resume(task, member->sim->L) || !is_main || member->ended)
+        return;
+    on_core_due(&member->timer); /* Its last words go out before it does. */
+    mqrt_member_end(member);
+}
+
+/* Only ever brings a task's turn forward, which is how a wake outlasts the park that follows it. */
+static void run_by(mqrt_task *task, int64_t due_us)
+{
+    runner *r = task->context;
+    if (!mqrt_timer_is_set(&r->timer) || due_us < r->timer.due)
+        mqrt_timer_set(&member_of(task->host)->sim->timers, &r->timer, due_us, on_task_due);
+}
+
+static void wake(mqrt_task *task)
+{
+    mqrt_sim *sim = member_of(task->host)->sim;
+    if (task->context)
+        run_by(task, sim->now_us + mqrt_sim_between(sim, MIN_WAKE_US, MAX_WAKE_US));
+}
+
+static void park(mqrt_task *task, int64_t until_us)
+{
+    runner *r = task->context;
+    int64_t now_us = member_of(task->host)->sim->now_us;
+    bool spins = until_us <= now_us + MAX_WAKE_US;
+    r->spin_us = spins ? MQRT_CLAMP(r->spin_us * 2, MIN_WAKE_US, MAX_SPIN_US) : 0;
+    if (until_us != MQRT_NEVER)
+        run_by(task, MQRT_MAX(until_us, now_us + r->spin_us));
+}
+
+static const char *spawn(mqrt_task *task)
+{
+    runner *r = MQRT_NEW(runner);
+    r->task = task;
+    task->context = r;
+    wake(task);
+    return NULL;
+}
+
+static void release(mqrt_task *task)
+{
+    runner *r = task->context;
+    if (r)
+        mqrt_timer_cancel(&member_of(task->host)->sim->timers, &r->timer);
+    free(r);
+    task->context = NULL;
+}
+
+/* ---- What a spec can see -------------------------------------------------------------------- */
+
+static mqrt_clock read_clock(mqrt_host *host)
+{
+    const mqrt_member *member = member_of(host);
+    const mqrt_sim *sim = member->sim;
+    return (mqrt_clock){sim->now_us, sim->now_us + sim->epoch_us + member->skew_us};
+}
+
+static void note_log(mqrt_host *host, mqrt_level level, mqrt_str line)
+{
+    const mqrt_member *member = member_of(host);
+    if (!member->ended)
+        mqrt_note_new(member->sim, member, MQRT_NOTE_LOG, line)->level = level;
+}
+
+static void note_job(mqrt_task *task, const mqrt_job *job, bool late)
+{
+    mqrt_member *member = member_of(task->host);
+    if (job->kind != MQRT_JOB_MESSAGES || member->ended)
+        return;
+    for (size_t i = 0; i < job->count; i++) {
+        const mqrt_delivery *delivery = &job->deliveries[i];
+        mqrt_note *note = mqrt_note_new(member->sim, member, MQRT_NOTE_DELIVERY, delivery->record);
+        note->group_index = job->group_index;
+        note->late = late;
+        note->topic = mqrt_strdup(delivery->queue->topic);
+        note->broker = mqrt_strdup(delivery->queue->broker);
+        note->queue = (mqrt_queue){note->topic, note->broker, delivery->queue->id};
+        note->delivery = *delivery;
+        note->delivery.record = mqrt_buf_str(&note->bytes);
+        note->delivery.queue = &note->queue;
+        note->delivery.detail = delivery->detail ? mqrt_strdup(delivery->detail) : NULL;
+    }
+}
+
+static const mqrt_driver DRIVER = {
+    .yields = true,
+    .clock = read_clock,
+    .poke = poke,
+    .spawn = spawn,
+    .park = park,
+    .wake = wake,
+    .release = release,
+    .log = note_log,
+    .finished = note_job,
+};
+
+/* ---- The process ---------------------------------------------------------------------------- */
+
+mqrt_member *mqrt_member_new(mqrt_sim *sim, lua_State *L, mqrt_level log_level)
+{
+    mqrt_member *member = MQRT_NEW(mqrt_member);
+    MQRT_PUSH(sim->members, member);
+    *member = (mqrt_member){.sim = sim, .number = sim->members.count};
+    member->host = mqrt_host_new(&DRIVER, member, mqrt_random(&sim->random));
+    member->host->log_level = log_level;
+
+    mqrt_task *task = mqrt_task_new(member->host, "supervisor");
+    mqrt_task_adopt(task, L);
+    spawn(task);
+    return member;
+}
+
+static void free_host(mqrt_member *member, lua_State *L)
+{
+    member->ended = true;
+    mqrt_timer_cancel(&member->sim->timers, &member->timer);
+    if (member->host)
+        mqrt_host_free(member->host, L);
+    member->host = NULL;
+}
+
+void mqrt_member_free(mqrt_member *member, lua_State *L)
+{
+    free_host(member, L);
+    free(member);
+}
+
+static void on_ended(mqrt_timer *timer)
+{
+    mqrt_member *member = MQRT_OWNER(timer, mqrt_member, timer);
+    free_host(member, member->sim->L);
+}
+
+void mqrt_member_end(mqrt_member *member)
+{
+    if (member->ended)
+        return;
+    member->ended = true;
+    mqrt_network_abandon(member);
+    /* One of its tasks may be running, so the host goes in an event of its own. */
+    mqrt_timer_set(&member->sim->timers, &member->timer, member->sim->now_us, on_ended);
+}
+
+void mqrt_member_freeze(mqrt_member *member, bool frozen)
+{
+    mqrt_sim *sim = member->sim;
+    if (member->ended || member->frozen == frozen)
+        return;
+    member->frozen = frozen;
+    if (frozen)
+        return;
+    /* Its threads come back in any order, so a task may run before the core has seen the time. */
+    MQRT_LIST_EACH (task, member->host->tasks, mqrt_task, link)
+        wake(task);
+    mqrt_timer_set(&sim->timers, &member->timer,
+                   sim->now_us + mqrt_sim_between(sim, 0, MAX_WAKE_US), on_core_due);
+    mqrt_network_resume(sim);
+}

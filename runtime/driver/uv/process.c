@@ -1,0 +1,367 @@
+/* Tasks as threads. A task that runs out of time is sent a signal, since only a state's own thread
+ * may safely set its hook. */
+#include "driver/uv/process.h"
+
+#include "lualib/value.h"
+
+#include <lauxlib.h>
+#include <semaphore.h>
+#include <signal.h>
+#include <unistd.h>
+
+/* Ignored by default, and used by few libraries. */
+enum { INTERRUPT_SIGNAL = SIGURG };
+enum { EPOCH_REFRESH_US = 10000, STACK_BYTES = 8 << 20 };
+
+/* Borrowing the loop costs a few wakes, so a worker first waits in this many trickles in a row. */
+enum { TRICKLES_TO_BORROW = 32 };
+
+typedef struct thread {
+    pthread_t id;
+    bool spawned;
+    sem_t permit;
+    atomic_bool is_woken;  /* The permit is there, or on its way. */
+    atomic_int references; /* Its task's, and those of threads that owe it a signal. */
+    atomic_bool has_loop;  /* It waits there, and not for the permit. */
+    int trickles;
+} thread;
+
+/* A thread that was woken under the host's lock would only wake to wait for it. So whoever holds
+ * the lock keeps the first signal and the poke until it has let go. */
+static _Thread_local struct {
+    thread *signal;
+    bool poke;
+} owed;
+
+static _Thread_local mqrt_task *volatile own_task;
+static _Thread_local bool runs_lua;
+
+static int64_t read_us(clockid_t clock)
+{
+    struct timespec now;
+    clock_gettime(clock, &now);
+    return (int64_t)now.tv_sec * 1000000 + now.tv_nsec / 1000;
+}
+
+/* Every message pays for one reading, so the wall clock is only read now and then. */
+static mqrt_clock read_clock(mqrt_host *host)
+{
+    static _Thread_local int64_t epoch_lead_us, refresh_at_us;
+    int64_t steady_us = read_us(CLOCK_MONOTONIC);
+    if (steady_us >= refresh_at_us) {
+        int64_t epoch_us = read_us(CLOCK_REALTIME);
+        steady_us = read_us(CLOCK_MONOTONIC);
+        epoch_lead_us = epoch_us - steady_us;
+        refresh_at_us = steady_us + EPOCH_REFRESH_US;
+    }
+    (void)host;
+    return (mqrt_clock){steady_us, steady_us + epoch_lead_us};
+}
+
+static void lock(mqrt_host *host)
+{
+    pthread_mutex_lock(&((mqrt_process *)host->context)->lock);
+}
+
+static void let_go_of(thread *self)
+{
+    if (--self->references > 0)
+        return;
+    sem_destroy(&self->permit);
+    free(self);
+}
+
+static void unlock(mqrt_host *host)
+{
+    mqrt_process *process = host->context;
+    pthread_mutex_unlock(&process->lock);
+    if (owed.signal) {
+        sem_post(&owed.signal->permit);
+        let_go_of(owed.signal);
+    }
+    if (owed.poke)
+        mqrt_loop_poke(process->loop);
+    owed.signal = NULL;
+    owed.poke = false;
+}
+
+static void poke(mqrt_host *host)
+{
+    (void)host;
+    owed.poke = true;
+}
+
+static thread *add_thread(mqrt_task *task)
+{
+    thread *self = task->context = MQRT_NEW(thread);
+    self->references = 1;
+    sem_init(&self->permit, 0, 0);
+    return self;
+}
+
+static void give_loop_back(mqrt_task *task)
+{
+    thread *self = task->context;
+    self->trickles = 0;
+    if (self->has_loop) {
+        self->has_loop = false;
+        mqrt_loop_give_back(((mqrt_process *)task->host->context)->loop);
+    }
+}
+
+static void *run_task(void *argument)
+{
+    mqrt_task *task = own_task = argument;
+    runs_lua = true;
+    lua_State *L = mqrt_state_new(task);
+    char *error = L ? mqrt_task_run(task, L) : mqrt_strdup("not enough memory");
+    give_loop_back(task);
+    own_task = NULL;
+    if (L)
+        mqrt_state_free(L);
+    mqrt_task_end(task, error);
+    free(error);
+    return NULL;
+}
+
+/* These have had their last turn at the lock, so it may be held. */
+static void join_ended(mqrt_process *process)
+{
+    MQRT_EACH (id, process->ended)
+        pthread_join(id, NULL);
+    process->ended.count = 0;
+}
+
+static const char *spawn(mqrt_task *task)
+{
+    mqrt_process *process = task->host->context;
+    join_ended(process);
+    thread *self = add_thread(task);
+    /* Lua's limit on nested C calls assumes a stack of the usual size, whatever ulimit says. */
+    pthread_attr_t attributes;
+    pthread_attr_init(&attributes);
+    pthread_attr_setstacksize(&attributes, STACK_BYTES);
+    int error = pthread_create(&self->id, &attributes, run_task, task);
+    pthread_attr_destroy(&attributes);
+    self->spawned = !error;
+    process->running += self->spawned;
+    return error ? strerror(error) : NULL;
+}
+
+static void release(mqrt_task *task)
+{
+    mqrt_process *process = task->host->context;
+    thread *self = task->context;
+    process->running -= self->spawned;
+    if (self->spawned)
+        MQRT_PUSH(process->ended, self->id);
+    let_go_of(self);
+}
+
+static void take_permit(thread *self, int64_t until_us)
+{
+    until_us = MQRT_MAX(until_us, 0);
+    struct timespec until = {until_us / 1000000, until_us % 1000000 * 1000};
+    int status = until_us == MQRT_NEVER ? sem_wait(&self->permit)
+                                        : sem_clockwait(&self->permit, CLOCK_MONOTONIC, &until);
+    if (status == 0)
+        self->is_woken = false;
+}
+
+static void park(mqrt_task *task, int64_t until_us)
+{
+    give_loop_back(task);
+    take_permit(task->context, until_us);
+}
+
+/* In a trickle, each message would wake the I/O thread and then the worker. So the worker waits in
+ * the loop itself. */
+static void idle(mqrt_task *task, bool is_trickle)
+{
+    mqrt_loop *loop = ((mqrt_process *)task->host->context)->loop;
+    thread *self = task->context;
+    if (is_trickle && !self->has_loop && ++self->trickles >= TRICKLES_TO_BORROW)
+        self->has_loop = mqrt_loop_borrow(loop);
+    runs_lua = false;
+    if (!is_trickle || (self->has_loop && !mqrt_loop_stand_in(loop, &self->is_woken)))
+        give_loop_back(task);
+    runs_lua = true;
+    take_permit(self, MQRT_NEVER);
+}
+
+static void wake(mqrt_task *task)
+{
+    thread *self = task->context;
+    if (atomic_exchange(&self->is_woken, true))
+        return;
+    owed.poke |= self->has_loop && task != own_task;
+    if (owed.signal) {
+        sem_post(&self->permit);
+    } else {
+        self->references++;
+        owed.signal = self;
+    }
+}
+
+static void interrupt(mqrt_task *task)
+{
+    const thread *self = task->context;
+    if (self->spawned)
+        pthread_kill(self->id, INTERRUPT_SIGNAL);
+}
+
+static void on_interrupt(int number)
+{
+    (void)number;
+    if (own_task)
+        mqrt_task_arm(own_task);
+}
+
+static bool has_messages(const mqrt_task *task)
+{
+    const mqrt_job *job = task ? task->job : NULL;
+    return job && (job->kind == MQRT_JOB_MESSAGES || job->kind == MQRT_JOB_DIRECT);
+}
+
+static mqrt_call_state call_state_of(const mqrt_task *task)
+{
+    if (task && task->guarded)
+        return MQRT_CALL_RUNNING;
+    for (size_t i = 0; has_messages(task) && i < task->job->count; i++) {
+        if (task->job->deliveries[i].verdict == MQRT_DONE)
+            return MQRT_CALL_SUCCEEDED;
+    }
+    return MQRT_CALL_ENDED;
+}
+
+/* Only messages must wait for their output. A task that never gets one, such as the policy task,
+ * goes on while nobody reads stdout, and so do hand-overs and reloads. */
+static bool flush(mqrt_host *host)
+{
+    static _Thread_local bool has_had_messages;
+    has_had_messages |= has_messages(own_task);
+    (void)host;
+    return mqrt_output_flush(has_had_messages || !own_task, call_state_of(own_task));
+}
+
+static void write_log(mqrt_host *host, mqrt_level level, mqrt_str line)
+{
+    (void)level;
+    bool is_script = own_task && own_task->guarded;
+    mqrt_patience patience = is_script ? MQRT_FULL_WAIT : runs_lua ? MQRT_SHORT_WAIT : MQRT_NO_WAIT;
+    mqrt_journal_write(((mqrt_process *)host->context)->journal, line, patience);
+}
+
+static const mqrt_driver DRIVER = {
+    .clock = read_clock,
+    .lock = lock,
+    .unlock = unlock,
+    .poke = poke,
+    .spawn = spawn,
+    .park = park,
+    .idle = idle,
+    .wake = wake,
+    .interrupt = interrupt,
+    .release = release,
+    .flush = flush,
+    .log = write_log,
+};
+
+/* ---- The main task -------------------------------------------------------------------------- */
+
+static void ignore(int number)
+{
+    (void)number;
+}
+
+/* Signals are caught and not ignored, since programs that a script starts would inherit that. */
+static void catch_signal(int number, void (*handler)(int))
+{
+    struct sigaction action = {.sa_handler = handler, .sa_flags = SA_RESTART};
+    sigaction(number, &action, NULL);
+}
+
+static int call_cli(lua_State *L)
+{
+    char **arguments = (char **)lua_touserdata(L, 2);
+    mqrt_value_require(L, "mqrt.cli.main");
+    lua_getfield(L, -1, "main");
+    mqrt_task_attach(lua_touserdata(L, 1), L);
+    lua_newtable(L);
+    for (lua_Integer i = 0; i < lua_tointeger(L, 3); i++) {
+        lua_pushstring(L, arguments[i]);
+        lua_rawseti(L, -2, i + 1);
+    }
+    lua_call(L, 2, 1);
+    return 1;
+}
+
+static int run_main_task(mqrt_task *task, lua_State *L, int count, char **arguments)
+{
+    lua_pushcfunction(L, call_cli);
+    lua_pushlightuserdata(L, task);
+    lua_pushlightuserdata(L, (void *)arguments);
+    lua_pushinteger(L, count);
+    if (lua_pcall(L, 3, 1, 0) == LUA_OK)
+        return (int)lua_tointeger(L, -1);
+    (void)fprintf(stderr, "mqrt: %s\n", lua_isstring(L, -1) ? lua_tostring(L, -1) : "failed");
+    return 1;
+}
+
+static bool have_tasks_ended(mqrt_process *process)
+{
+    lock(process->host);
+    join_ended(process);
+    bool ended = process->running == 0;
+    unlock(process->host);
+    return ended;
+}
+
+/* A thread that is stuck may hold any lock, stdout's included, and may use anything that is freed.
+ * And exit would wait for libuv's own threads. */
+static _Noreturn void exit_untidily(int code)
+{
+    if (ftrylockfile(stdout) == 0)
+        (void)fflush(stdout);
+    _exit(code);
+}
+
+int mqrt_process_run(mqrt_library library, int count, char **arguments)
+{
+    mqrt_os_hide_secret();
+    catch_signal(INTERRUPT_SIGNAL, on_interrupt);
+    catch_signal(SIGPIPE, ignore);
+    catch_signal(SIGXFSZ, ignore);
+
+    uint64_t seed;
+    MQRT_CHECK(uv_random(NULL, NULL, &seed, sizeof seed, 0, NULL) == 0);
+    /* The lock is mostly held for less time than it takes to fall asleep. */
+    mqrt_process process = {.library = library, .lock = PTHREAD_ADAPTIVE_MUTEX_INITIALIZER_NP};
+    process.host = mqrt_host_new(&DRIVER, &process, seed);
+    mqrt_task *task = mqrt_task_new(process.host, "main");
+    add_thread(task);
+
+    const char *error = "not enough memory";
+    lua_State *L = mqrt_state_new(task);
+    process.journal = L ? mqrt_journal_new(process.host, &error) : NULL;
+    process.loop = process.journal ? mqrt_loop_new(process.host, &error) : NULL;
+    if (!process.loop) {
+        (void)fprintf(stderr, "mqrt: cannot start: %s\n", error);
+        _exit(1);
+    }
+    runs_lua = true;
+    int code = run_main_task(task, L, count, arguments);
+
+    mqrt_loop_disconnect(process.loop);
+    mqrt_services_close(&process);
+    bool alone = have_tasks_ended(&process);
+    if (!mqrt_journal_flush(process.journal) || !alone)
+        exit_untidily(code);
+    mqrt_state_free(L);
+    if (!mqrt_loop_free(process.loop))
+        exit_untidily(code);
+    mqrt_journal_free(process.journal);
+    mqrt_host_free(process.host, NULL);
+    free(process.ended.at);
+    return code;
+}

@@ -1,0 +1,81 @@
+#include "remoting/wire/packed.h"
+
+#include "remoting/wire/bytes.h"
+
+enum { SYS_FLAG_AT = 36 };
+
+static bool is_whole_batch(mqrt_str body)
+{
+    mqrt_record part;
+    while (mqrt_batch_read(&body, &part))
+        if (body.size == 0)
+            return true;
+    return false;
+}
+
+bool mqrt_record_unpack(mqrt_buf *out, const mqrt_record *record, int64_t from)
+{
+    if (!(record->sys_flag & MQRT_RECORD_INNER_BATCH) || !is_whole_batch(record->body))
+        return false;
+    mqrt_record part = *record;
+    part.sys_flag &= ~(MQRT_RECORD_INNER_BATCH | MQRT_RECORD_NEEDS_UNPACKING);
+    for (mqrt_str rest = record->body; part.offset < INT64_MAX && mqrt_batch_read(&rest, &part);
+         part.offset++)
+        if (part.offset >= from)
+            mqrt_record_write(out, &part);
+    return true;
+}
+
+/* Every reply is checked, so this reads only the size and the flags of each record. */
+static bool has_packed_record(mqrt_str body)
+{
+    for (;;) {
+        mqrt_str ahead = body, record = mqrt_take(&body, mqrt_take_be(&ahead, 4));
+        if (!mqrt_take(&record, SYS_FLAG_AT).at)
+            return false;
+        if (mqrt_take_be(&record, 4) & MQRT_RECORD_INNER_BATCH)
+            return true;
+    }
+}
+
+/* One block, as a reader makes it. An unpacked body may be larger than a frame on the wire. */
+static mqrt_frame *with_body(const mqrt_frame *frame, mqrt_str body)
+{
+    mqrt_frame copy = *frame;
+    copy.body = body;
+    mqrt_str *parts[2 + 2 * MQRT_FRAME_MAX_FIELDS] = {&copy.remark, &copy.body};
+    size_t count = 2, bytes = sizeof copy;
+    for (size_t i = 0; i < copy.field_count; i++) {
+        parts[count++] = &copy.fields[i].name;
+        parts[count++] = &copy.fields[i].text;
+    }
+    for (size_t i = 0; i < count; i++)
+        bytes += parts[i]->size;
+
+    mqrt_frame *block = mqrt_alloc(bytes);
+    char *next = (char *)(block + 1);
+    for (size_t i = 0; i < count; i++) {
+        if (parts[i]->at)
+            parts[i]->at = memcpy(next, parts[i]->at, parts[i]->size);
+        next += parts[i]->size;
+    }
+    *block = copy;
+    return block;
+}
+
+mqrt_frame *mqrt_frame_unpack(mqrt_frame *reply, int64_t from)
+{
+    if (!has_packed_record(reply->body))
+        return reply;
+    mqrt_buf body = {0};
+    mqrt_str rest = reply->body;
+    for (mqrt_record record; mqrt_record_read(&rest, &record);)
+        if (!mqrt_record_unpack(&body, &record, from))
+            mqrt_buf_add(&body, record.bytes);
+    mqrt_buf_add(&body, rest); /* Damaged bytes stay, for the caller to report. */
+
+    mqrt_frame *unpacked = with_body(reply, mqrt_buf_str(&body));
+    mqrt_buf_deinit(&body);
+    mqrt_frame_free(reply);
+    return unpacked;
+}

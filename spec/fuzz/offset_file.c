@@ -1,8 +1,0 @@
-/* The file of a broadcasting member's offsets. */
-#include "lua_target.h"
-#include "script/lib/msgpack.h"
-
-int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
-{
-    return fuzz_lua("spec/fuzz/offset_file.lua", NULL, fuzz_input(data, size));
-}

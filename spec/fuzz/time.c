@@ -1,8 +1,0 @@
-/* Times as people type them. */
-#include "lua_target.h"
-#include "script/lib/msgpack.h"
-
-int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
-{
-    return fuzz_lua("spec/fuzz/time.lua", NULL, fuzz_input(data, size));
-}
