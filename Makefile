@@ -19,7 +19,7 @@ LUADIR ?= $(PREFIX)/share/lua/5.4
 LIBDIR ?= $(PREFIX)/lib/lua/5.4
 DATADIR ?= $(PREFIX)/share
 
-.PHONY: linters lint lint-format lint-shell lint-lua lint-types lint-c format
+.PHONY: linters lint lint-format lint-shell lint-lua lint-types lint-layers lint-c format
 .PHONY: all demo test clusters fuzz campaign mutants rolling-restarts soak bench bench-docs install uninstall dist deb clean
 .DELETE_ON_ERROR:
 MAKEFLAGS += --no-print-directory
@@ -47,7 +47,7 @@ sources = $(sort $(shell find $(1:%=runtime/%) -name '*.c' -o -name '*.cpp'))
 objects = $(patsubst %,$(BUILD)/%.o,$(basename $(call sources,$(1))))
 PLUGIN_OBJECTS := $(call objects,lualib/digest lualib/http lualib/simdjson driver/uv/tls)
 built_in = $(filter-out $(PLUGIN_OBJECTS),$(call objects,$(1)))
-SHARED_OBJECTS := $(call built_in,base remoting core sandbox lualib host bindings driver/sim)
+SHARED_OBJECTS := $(call built_in,base $(notdir $(wildcard runtime/env)) remoting core sandbox lualib host bindings driver/sim)
 LUA_MODULES := lua/mqrt.lua $(sort $(shell find lua/mqrt -name '*.lua'))
 NATIVE := $(BUILD)/lib/mqrt/native
 PLUGINS := $(NATIVE)/digest.so $(NATIVE)/http.so $(NATIVE)/simdjson.so $(NATIVE)/tls.so
@@ -165,6 +165,7 @@ bench-docs:
 # Checking the source
 
 C_FILES = $(shell find runtime spec bench fuzz -name '*.[ch]' -o -name '*.cpp')
+HEADERS := $(filter %.h,$(C_FILES))
 LUA_FILES = $(wildcard *.lua lua spec bench fuzz examples tools)
 SHELL_FILES = $(shell grep -rlE '^\#!.*(/| )(ba)?sh$$' .ci tools packaging spec fuzz)
 TIDY_STAMPS := $(patsubst %,build/tidy/%.ok,$(filter %.c %.cpp,$(C_FILES)))
@@ -176,7 +177,7 @@ linters:
 	@tools/need build lint
 	@tools/linters "$(LINTERS)"
 
-lint: lint-format lint-shell lint-lua lint-types lint-c
+lint: lint-format lint-shell lint-lua lint-types lint-layers lint-c
 
 lint-format: linters
 	@clang-format --dry-run --Werror $(C_FILES)
@@ -192,11 +193,15 @@ lint-types: linters
 	@$(WITH_LINTERS) lua-language-server --check . --checklevel Warning \
 		--logpath "$(LINTERS)/log" --metapath "$(LINTERS)/meta"
 
+# tools/layers.lua states the rules, and runtime/layers.txt lists the layers.
+lint-layers: $(call objects,$(notdir $(wildcard runtime/*)))
+	@$(LUA) tools/layers.lua runtime $(BUILD)/runtime
+
 # The intrusive lists give the analyzer endless paths, and its full budget takes ten minutes.
 ANALYZER_BUDGET := -Xclang -analyzer-config -Xclang max-nodes=20000
 lint-c: $(TIDY_STAMPS)
 
-build/tidy/%.ok: % .clang-tidy $(wildcard runtime/*/*.h runtime/*/*/*.h runtime/*/*/*/*.h) | linters
+build/tidy/%.ok: % .clang-tidy $(HEADERS) | linters
 	@echo clang-tidy $<
 	@mkdir -p $(@D)
 	@clang-tidy --quiet $< -- -std=$(if $(filter %.cpp,$<),c++17,c11) $(COMMON) -fno-caret-diagnostics $(ANALYZER_BUDGET)
