@@ -170,7 +170,7 @@ static void allocate(const mqrt_allocation *allocation)
 
 static void run_policy(member *m)
 {
-    for (mqrt_job *job; (job = mqrt_worker_claim(m->policy)); mqrt_worker_finish(m->policy)) {
+    for (mqrt_job *job; (job = mqrt_worker_claim(m->policy)); mqrt_job_finish(job)) {
         if (job->kind == MQRT_JOB_ALLOCATE) {
             allocate(job->allocation);
         } else {
@@ -201,7 +201,7 @@ static void work(const world *w, member *m, uint64_t verdicts)
     for (int i = 0; i < MAX_JOBS; i++) {
         if (m->job) {
             judge(m->job, verdicts);
-            mqrt_worker_finish(m->worker);
+            mqrt_job_finish(m->job);
         }
         m->job = mqrt_worker_claim(m->worker);
     }
@@ -263,7 +263,8 @@ static void send_message(member *m)
 {
     if (m->call)
         mqrt_call_free(m->call);
-    m->call = mqrt_call_send(m->core, &(mqrt_outgoing){.topic = "T", .body = mqrt_str_of("y")}, m);
+    m->call =
+        mqrt_call_send(m->core, &(mqrt_outgoing){.topic = "T", .body = mqrt_str_of("y")}, m, 0);
 }
 
 static void step(world *w)

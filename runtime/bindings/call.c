@@ -51,7 +51,7 @@ static int task_request(lua_State *L)
     if (!lua_isnil(L, 3))
         read_fields(L, 3, &request);
     mqrt_core *core = mqrt_task_enter_core(L, task);
-    return keep_call(L, task, mqrt_call_request(core, address, &request, timeout_ms, task));
+    return keep_call(L, task, mqrt_call_request(core, address, &request, timeout_ms, task, 0));
 }
 
 static int task_send(lua_State *L)
@@ -60,7 +60,7 @@ static int task_send(lua_State *L)
     const char *topic = luaL_checkstring(L, 1);
     mqrt_outgoing message = mqrt_outgoing_check(L, 2);
     message.topic = topic;
-    return keep_call(L, task, mqrt_call_send(mqrt_task_enter_core(L, task), &message, task));
+    return keep_call(L, task, mqrt_call_send(mqrt_task_enter_core(L, task), &message, task, 0));
 }
 
 static void push_str(lua_State *L, mqrt_str str)

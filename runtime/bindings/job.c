@@ -47,8 +47,8 @@ static void hand_in(mqrt_task *task)
     if (!task->job)
         return;
     if (driver->finished)
-        driver->finished(task, task->job, mqrt_worker_is_late(task->worker));
-    mqrt_worker_finish(task->worker);
+        driver->finished(task, task->job, mqrt_job_is_late(task->job));
+    mqrt_job_finish(task->job);
     task->job = NULL;
     atomic_store_explicit(&task->late, false, memory_order_relaxed);
 }

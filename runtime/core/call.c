@@ -5,6 +5,7 @@
 struct mqrt_call {
     mqrt_core *core;
     void *owner;
+    uint64_t token;
     enum { TO_ADDRESS, TO_NAMESRV, SEND } kind;
     union {
         mqrt_rpc rpc;
@@ -17,11 +18,12 @@ struct mqrt_call {
     mqrt_outcome outcome;
 };
 
-static mqrt_call *new_call(mqrt_core *core, void *owner)
+static mqrt_call *new_call(mqrt_core *core, void *owner, uint64_t token)
 {
     mqrt_call *call = MQRT_NEW(mqrt_call);
     call->core = core;
     call->owner = owner;
+    call->token = token;
     return call;
 }
 
@@ -29,7 +31,7 @@ static void end(mqrt_call *call, mqrt_outcome outcome)
 {
     call->outcome = outcome;
     call->done = true;
-    mqrt_wake(call->core, call->owner, false);
+    mqrt_wake(call->core, (mqrt_wakeup){MQRT_WAKEUP_DONE, call->owner, call->token});
 }
 
 static void end_with_reply(mqrt_call *call, mqrt_reply *reply)
@@ -74,9 +76,9 @@ static size_t copy_strs(mqrt_frame *frame, char *to)
 }
 
 mqrt_call *mqrt_call_request(mqrt_core *core, const char *address, const mqrt_frame *request,
-                             int64_t timeout_ms, void *owner)
+                             int64_t timeout_ms, void *owner, uint64_t token)
 {
-    mqrt_call *call = new_call(core, owner);
+    mqrt_call *call = new_call(core, owner, token);
     mqrt_frame frame = *request;
     if (address) {
         call->kind = TO_ADDRESS;
@@ -91,9 +93,10 @@ mqrt_call *mqrt_call_request(mqrt_core *core, const char *address, const mqrt_fr
     return call;
 }
 
-mqrt_call *mqrt_call_send(mqrt_core *core, const mqrt_outgoing *message, void *owner)
+mqrt_call *mqrt_call_send(mqrt_core *core, const mqrt_outgoing *message, void *owner,
+                          uint64_t token)
 {
-    mqrt_call *call = new_call(core, owner);
+    mqrt_call *call = new_call(core, owner, token);
     call->kind = SEND;
     mqrt_sending_init(&call->sending, core, message, on_sent);
     return call;

@@ -1,5 +1,5 @@
-/* Requests that a script waits for. Starting one returns at once; its owner is woken when it is
- * done. The core copies the arguments. */
+/* Requests that a script waits for. Starting one returns at once; when it is done, its owner gets
+ * MQRT_WAKEUP_DONE with its token. The core copies the arguments. */
 #ifndef MQRT_CALL_H
 #define MQRT_CALL_H
 
@@ -18,7 +18,7 @@ typedef struct mqrt_outcome {
 /* Any one request, to "host:port", or with NULL to the name servers, which are asked in turn until
  * one succeeds. The core sets the opaque, version, language and signature. */
 mqrt_call *mqrt_call_request(mqrt_core *core, const char *address, const mqrt_frame *request,
-                             int64_t timeout_ms, void *owner);
+                             int64_t timeout_ms, void *owner, uint64_t token);
 
 typedef struct mqrt_outgoing {
     const char *topic;
@@ -29,7 +29,8 @@ typedef struct mqrt_outgoing {
 } mqrt_outgoing;
 
 /* Sends a message, trying other brokers if need be. It ends within about ten seconds. */
-mqrt_call *mqrt_call_send(mqrt_core *core, const mqrt_outgoing *message, void *owner);
+mqrt_call *mqrt_call_send(mqrt_core *core, const mqrt_outgoing *message, void *owner,
+                          uint64_t token);
 
 /* NULL until the call is done. */
 const mqrt_outcome *mqrt_call_outcome(const mqrt_call *call);

@@ -70,15 +70,27 @@ void mqrt_core_opened(mqrt_core *core, uint64_t connection);
 void mqrt_core_received(mqrt_core *core, uint64_t connection, mqrt_frame *frame);
 void mqrt_core_closed(mqrt_core *core, uint64_t connection, const char *why);
 
-/* An `owner`, as given to the core, a worker or a call, that has something to look at. */
+typedef enum mqrt_wakeup_kind {
+    MQRT_WAKEUP_NEWS, /* mqrt_core_news has something. */
+    MQRT_WAKEUP_WORK, /* A worker whose last claim found nothing may find a job now. */
+    MQRT_WAKEUP_LATE, /* The job with `token` has run out of time, or was skipped. */
+    MQRT_WAKEUP_DONE, /* The call with `token` has its outcome. */
+} mqrt_wakeup_kind;
+
+/* Tells an `owner`, as given to the core, a worker or a call, what has happened. */
 typedef struct mqrt_wakeup {
+    mqrt_wakeup_kind kind;
     void *owner;
-    bool interrupt; /* Its worker's job has just run out of time: see mqrt_worker_is_late. */
+    uint64_t token;
 } mqrt_wakeup;
 
 /* Takes the next wake-up; false if there is none. Any function may cause some, so drain them
  * before letting go of the core. */
 bool mqrt_core_wakeup(mqrt_core *core, mqrt_wakeup *wakeup);
+
+/* Recounts every counter, list and budget of the core, and aborts if one is wrong. It changes
+ * nothing. The simulator and the fuzzer call it after each step, once the effects are drained. */
+void mqrt_core_check(const mqrt_core *core);
 
 /* ---- Groups --------------------------------------------------------------------------------- */
 

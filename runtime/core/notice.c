@@ -37,7 +37,8 @@ void mqrt_notice_catch_up(mqrt_worker *worker)
 bool mqrt_notice_is_revoking(const mqrt_pq *pq, int64_t stuck_since_ms)
 {
     MQRT_LIST_EACH (worker, pq->group->inbox.workers, mqrt_worker, enrolled) {
-        if (worker->claimed && worker->started_us / 1000 <= stuck_since_ms)
+        const mqrt_claim *oldest = MQRT_LINKED(worker->claims.first, mqrt_claim, link);
+        if (oldest && oldest->started_us / 1000 <= stuck_since_ms)
             continue;
         MQRT_EACH (notice, worker->notices)
             if (notice.kind == MQRT_JOB_REVOKE && notice.pq == pq)
@@ -65,20 +66,20 @@ static int by_queue(const void *a, const void *b)
     return mqrt_queue_compare(*(const mqrt_queue *const *)a, *(const mqrt_queue *const *)b);
 }
 
-mqrt_job *mqrt_notice_claim(mqrt_worker *worker)
+void mqrt_notice_claim(mqrt_claim *claim)
 {
-    mqrt_job *job = &worker->job;
+    mqrt_worker *worker = claim->worker;
+    mqrt_job *job = &claim->job;
     job->kind = worker->notices.at[0].kind;
-    worker->queues.count = 0;
+    claim->queues.count = 0;
     MQRT_EACH (notice, worker->notices) {
         if (notice.kind != job->kind)
             break;
-        MQRT_PUSH(worker->queues, &notice.pq->name);
+        MQRT_PUSH(claim->queues, &notice.pq->name);
     }
-    qsort(worker->queues.at, worker->queues.count, sizeof(mqrt_queue *), by_queue);
-    job->queues = worker->queues.at;
-    job->count = worker->notices_claimed = worker->queues.count;
-    return job;
+    qsort(claim->queues.at, claim->queues.count, sizeof(mqrt_queue *), by_queue);
+    job->queues = claim->queues.at;
+    job->count = worker->notices_claimed = claim->queues.count;
 }
 
 /* Stepping a queue may post more notices, so that is left for later. */

@@ -17,7 +17,7 @@ bool mqrt_notice_is_revoking(const mqrt_pq *pq, int64_t stuck_since_ms);
 bool mqrt_notice_is_due(mqrt_worker *worker);
 
 /* A job of as many notices of one kind as stand first in line. They stay there until finished. */
-mqrt_job *mqrt_notice_claim(mqrt_worker *worker);
+void mqrt_notice_claim(mqrt_claim *claim);
 void mqrt_notice_finish(mqrt_worker *worker);
 
 /* Stops waiting for the worker to hear those that it has not claimed. */

@@ -7,15 +7,15 @@ void mqrt_emit(mqrt_core *core, mqrt_effect effect)
     MQRT_PUSH(core->effects, effect);
 }
 
-void mqrt_wake(mqrt_core *core, void *owner, bool interrupt)
+void mqrt_wake(mqrt_core *core, mqrt_wakeup wakeup)
 {
-    MQRT_PUSH(core->wakeups, (mqrt_wakeup){owner, interrupt});
+    MQRT_PUSH(core->wakeups, wakeup);
 }
 
 void mqrt_announce(mqrt_core *core, mqrt_news news)
 {
     if (!core->news && core->owner)
-        mqrt_wake(core, core->owner, false);
+        mqrt_wake(core, (mqrt_wakeup){MQRT_WAKEUP_NEWS, core->owner, 0});
     core->news |= news;
 }
 

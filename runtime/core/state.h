@@ -93,7 +93,7 @@ static inline int64_t mqrt_backoff(int64_t *last_ms)
 }
 
 void mqrt_emit(mqrt_core *core, mqrt_effect effect);
-void mqrt_wake(mqrt_core *core, void *owner, bool interrupt);
+void mqrt_wake(mqrt_core *core, mqrt_wakeup wakeup);
 void mqrt_announce(mqrt_core *core, mqrt_news news);
 
 void mqrt_say(mqrt_core *core, mqrt_level level, const char *format, ...) MQRT_PRINTF(3, 4);

@@ -60,12 +60,13 @@ static condition condition_of(const mqrt_pq *pq)
     return (condition){"running", pq->since_ms};
 }
 
-static const mqrt_worker *worker_on(const mqrt_slot *slot)
+static const mqrt_claim *worker_on(const mqrt_slot *slot)
 {
     MQRT_LIST_EACH (worker, slot->batch->pq->group->inbox.workers, mqrt_worker, enrolled)
-        MQRT_EACH (claimed, worker->slots)
-            if (claimed == slot && !worker->answered)
-                return worker;
+        MQRT_LIST_EACH (claim, worker->claims, mqrt_claim, link)
+            MQRT_EACH (claimed, claim->slots)
+                if (claimed == slot && !claim->answered)
+                    return claim;
     return NULL;
 }
 
@@ -90,7 +91,7 @@ static void write_head(mqrt_buf *json, const mqrt_slot *head)
     const mqrt_core *core = pq->group->core;
     mqrt_json_write(json, "],'age_ms':%l,'since_ms':%l", core->epoch_ms - record.stored_ms,
                     core->now_ms - blocked_since_ms(pq, head));
-    const mqrt_worker *worker = head->state == MQRT_SLOT_RUNNING ? worker_on(head) : NULL;
+    const mqrt_claim *worker = head->state == MQRT_SLOT_RUNNING ? worker_on(head) : NULL;
     if (worker)
         mqrt_json_write(json, ",'running_ms':%l", (core->now_us - worker->started_us) / 1000);
     mqrt_json_write(json, "}");

@@ -1,4 +1,5 @@
-/* Jobs for scripts. A worker claims one job, runs it without the core's lock, and finishes it.
+/* Jobs for scripts. A worker claims jobs, runs them without the core's lock, and finishes each.
+ * It may hold any number of jobs at once, and finish them in any order.
  *
  * Between the claim and the finish the job is the worker's alone: all that it points to stays valid
  * and unchanged, whatever happens to its queue, and the worker writes its answers into it. */
@@ -96,29 +97,33 @@ typedef struct mqrt_job {
     const mqrt_queue **queues;
     mqrt_allocation *allocation;
     mqrt_origin *origin;
+    uint64_t token; /* Starts as 0. The owner may set it, under the lock: see MQRT_WAKEUP_LATE. */
 } mqrt_job;
 
 /* A worker for `group`, or with NULL a policy worker, which serves every group. Its first job is
  * MQRT_JOB_ASSIGN if the group holds queues and has notices. Retry queues are in no notice. */
 mqrt_worker *mqrt_worker_new(mqrt_core *core, mqrt_group *group, void *owner);
 
-/* Gives it no more jobs, and stops waiting for it to hear notices. It may finish its job. */
+/* Gives it no more jobs, and stops waiting for it to hear notices. It may finish its jobs. */
 void mqrt_worker_retire(mqrt_worker *worker);
 
-/* A job that it still has fails, and what it polled without committing comes again. Nothing may
- * be reading that job any more. */
+/* The jobs that it still has fail, and what it polled without committing comes again. Nothing may
+ * be reading those jobs any more. */
 void mqrt_worker_free(mqrt_worker *worker);
 
-/* The next job, or NULL, in which case the owner is woken when there may be one. The job's time
- * starts now: the group's timeout, or MQRT_POLICY_TIMEOUT_MS. */
+/* The next job, or NULL. After NULL, claim again at MQRT_WAKEUP_WORK, and after finishing a job.
+ * The job's time starts now: the timeout of the worker's version, or MQRT_POLICY_TIMEOUT_MS.
+ *
+ * MQRT_JOB_ASSIGN and MQRT_JOB_REVOKE run alone: while one is due or running the worker gets no
+ * other job, and it gets that one only when it has finished all others. */
 mqrt_job *mqrt_worker_claim(mqrt_worker *worker);
 
-/* Hands in the claimed job with its answers. They are ignored if it is late, or if its queue has
- * changed hands. Whatever the handler wrote must be durable by now. */
-void mqrt_worker_finish(mqrt_worker *worker);
+/* Hands in a job with its answers; `job` is then no longer valid. The answers are ignored if the
+ * job is late, or if its queue has been revoked. Whatever the handler wrote must be durable now. */
+void mqrt_job_finish(mqrt_job *job);
 
-/* Whether the claimed job has run out of time, or has been skipped. */
-bool mqrt_worker_is_late(const mqrt_worker *worker);
+/* True if the job has run out of time, or has been skipped. It must still be finished. */
+bool mqrt_job_is_late(const mqrt_job *job);
 
 /* Whether it is the only worker of the only group. */
 bool mqrt_worker_is_sole(const mqrt_worker *worker);

@@ -15,7 +15,6 @@ mqrt_worker *mqrt_worker_new(mqrt_core *core, mqrt_group *group, void *owner)
     worker->desk = group ? &group->inbox.desk : core->desk;
     worker->owner = owner;
     if (group) {
-        worker->job.group_index = group->index;
         mqrt_list_append(&group->inbox.workers, &worker->enrolled);
         mqrt_notice_catch_up(worker);
     }
@@ -25,7 +24,7 @@ mqrt_worker *mqrt_worker_new(mqrt_core *core, mqrt_group *group, void *owner)
 void mqrt_worker_wake(mqrt_worker *worker)
 {
     mqrt_list_remove(&worker->idle);
-    mqrt_wake(worker->core, worker->owner, false);
+    mqrt_wake(worker->core, (mqrt_wakeup){MQRT_WAKEUP_WORK, worker->owner, 0});
 }
 
 void mqrt_worker_retire(mqrt_worker *worker)
@@ -39,9 +38,9 @@ void mqrt_worker_retire(mqrt_worker *worker)
         mqrt_inbox_stir(&worker->group->inbox);
 }
 
-bool mqrt_worker_is_late(const mqrt_worker *worker)
+bool mqrt_job_is_late(const mqrt_job *job)
 {
-    return worker->claimed && worker->late;
+    return MQRT_OWNER(job, mqrt_claim, job)->late;
 }
 
 bool mqrt_worker_is_sole(const mqrt_worker *worker)
@@ -52,21 +51,21 @@ bool mqrt_worker_is_sole(const mqrt_worker *worker)
 
 /* ---- What pull consumers have polled ---- */
 
-static void hold(mqrt_worker *worker, const mqrt_slot *slot)
+static void hold(mqrt_claim *claim, const mqrt_slot *slot)
 {
-    mqrt_pq *pq = worker->pq;
+    mqrt_pq *pq = claim->pq;
     MQRT_LIST_EACH (held, pq->lane.holds, mqrt_hold, in_lane) {
-        if (held->worker == worker) {
+        if (held->worker == claim->worker) {
             held->offset = MQRT_MIN(held->offset, slot->place);
             return;
         }
     }
     mqrt_hold *held = MQRT_NEW(mqrt_hold);
-    held->worker = worker;
+    held->worker = claim->worker;
     held->pq = pq;
     held->offset = slot->place;
     mqrt_list_append(&pq->lane.holds, &held->in_lane);
-    mqrt_list_append(&worker->holds, &held->in_worker);
+    mqrt_list_append(&claim->worker->holds, &held->in_worker);
 }
 
 void mqrt_worker_commit(mqrt_worker *worker)
@@ -91,14 +90,14 @@ void mqrt_worker_rollback(mqrt_worker *worker)
 
 /* A late job may still be writing its answers, so none is read. Its messages are asked about again
  * one by one, which finds the message whose key takes too long. */
-static void take_keys(mqrt_worker *worker, bool in_time)
+static void take_keys(mqrt_claim *claim, bool in_time)
 {
-    mqrt_lane *lane = &worker->pq->lane;
-    mqrt_slot **slots = worker->slots.at;
-    size_t count = worker->slots.count, taken = 0;
+    mqrt_lane *lane = &claim->pq->lane;
+    mqrt_slot **slots = claim->slots.at;
+    size_t count = claim->slots.count, taken = 0;
     lane->keying = false;
-    for (; in_time && taken < count && !worker->deliveries.at[taken].key_failed; taken++)
-        mqrt_lane_set_key(lane, slots[taken], worker->deliveries.at[taken].key);
+    for (; in_time && taken < count && !claim->deliveries.at[taken].key_failed; taken++)
+        mqrt_lane_set_key(lane, slots[taken], claim->deliveries.at[taken].key);
     if (!in_time && count > 1)
         lane->slow_keys = count;
     else if (taken < count)
@@ -108,252 +107,277 @@ static void take_keys(mqrt_worker *worker, bool in_time)
 }
 
 /* With `failure`, every message has failed for that reason. */
-static void take_verdicts(mqrt_worker *worker, const char *failure)
+static void take_verdicts(mqrt_claim *claim, const char *failure)
 {
-    mqrt_group *group = worker->group;
+    mqrt_group *group = claim->worker->group;
     bool blocked = false;
-    for (size_t i = 0; i < worker->slots.count; i++) {
-        mqrt_slot *slot = worker->slots.at[i];
-        const mqrt_delivery *delivery = &worker->deliveries.at[i];
+    for (size_t i = 0; i < claim->slots.count; i++) {
+        mqrt_slot *slot = claim->slots.at[i];
+        const mqrt_delivery *delivery = &claim->deliveries.at[i];
         mqrt_verdict verdict = failure ? MQRT_RETRY : delivery->verdict;
         /* In an ordered queue, what follows a message that comes again must follow it again. */
         if (blocked && mqrt_retry_is_final(slot, verdict)) {
-            mqrt_lane_requeue(&worker->pq->lane, slot);
+            mqrt_lane_requeue(&claim->pq->lane, slot);
             continue;
         }
         if (group->tuning.polled && verdict == MQRT_DONE)
-            hold(worker, slot);
+            hold(claim, slot);
         mqrt_retry_judge(slot, verdict, failure ? -1 : delivery->delay_ms,
                          failure ? failure : delivery->detail);
         blocked |= group->order == MQRT_BY_QUEUE && slot->state == MQRT_SLOT_READY;
     }
 }
 
-static void skip_message(mqrt_worker *worker, const mqrt_slot *skipped)
+static void skip_message(mqrt_claim *claim, const mqrt_slot *skipped)
 {
-    MQRT_EACH (slot, worker->slots) {
+    MQRT_EACH (slot, claim->slots) {
         if (slot == skipped)
             mqrt_retry_skip(slot);
         else
-            mqrt_lane_requeue(&worker->pq->lane, slot);
+            mqrt_lane_requeue(&claim->pq->lane, slot);
     }
 }
 
 /* Without `failure`, by what the worker has answered. */
-static void conclude(mqrt_worker *worker, const char *failure, const mqrt_slot *skipped)
+static void conclude(mqrt_claim *claim, const char *failure, const mqrt_slot *skipped)
 {
-    mqrt_pq *pq = worker->pq;
-    if (worker->answered)
+    mqrt_pq *pq = claim->pq;
+    if (claim->answered)
         return;
-    worker->answered = true;
-    if (worker->question) {
-        mqrt_question_answer(worker->question, !failure);
+    claim->answered = true;
+    if (claim->question) {
+        mqrt_question_answer(claim->question, !failure);
     } else if (!pq) {
-        mqrt_notice_finish(worker);
+        mqrt_notice_finish(claim->worker);
     } else {
         pq->calls--;
-        if (worker->generation != pq->generation)
+        if (claim->generation != pq->generation)
             return;
         pq->lane.jobs--;
-        if (worker->job.kind == MQRT_JOB_KEYS)
-            take_keys(worker, !failure);
+        if (claim->job.kind == MQRT_JOB_KEYS)
+            take_keys(claim, !failure);
         else if (skipped)
-            skip_message(worker, skipped);
+            skip_message(claim, skipped);
         else
-            take_verdicts(worker, failure);
+            take_verdicts(claim, failure);
     }
 }
 
-static void conclude_late(mqrt_worker *worker, const mqrt_slot *skipped)
+static void conclude_late(mqrt_claim *claim, const mqrt_slot *skipped)
 {
-    int64_t allowed_ms = worker->deadline_ms - worker->started_us / 1000;
+    int64_t allowed_ms = claim->deadline_ms - claim->started_us / 1000;
     char *why = mqrt_format("the handler ran past its timeout of %g s", (double)allowed_ms / 1000);
-    conclude(worker, why, skipped);
+    conclude(claim, why, skipped);
     free(why);
 }
 
-static void interrupt(mqrt_worker *worker)
+static void interrupt(mqrt_claim *claim)
 {
-    if (!worker->late)
-        mqrt_wake(worker->core, worker->owner, true);
-    worker->late = true;
+    if (!claim->late)
+        mqrt_wake(claim->worker->core,
+                  (mqrt_wakeup){MQRT_WAKEUP_LATE, claim->worker->owner, claim->job.token});
+    claim->late = true;
 }
 
 static void on_deadline(mqrt_timer *timer)
 {
-    mqrt_worker *worker = MQRT_OWNER(timer, mqrt_worker, timer);
+    mqrt_claim *claim = MQRT_OWNER(timer, mqrt_claim, timer);
+    mqrt_worker *worker = claim->worker;
     mqrt_core *core = worker->core;
-    if (!worker->claimed || worker->late)
+    if (claim->link.list != &worker->claims || claim->late)
         return;
-    if (worker->deadline_ms > core->now_ms) {
-        mqrt_after(core, timer, worker->deadline_ms - core->now_ms, on_deadline);
+    if (claim->deadline_ms > core->now_ms) {
+        mqrt_after(core, timer, claim->deadline_ms - core->now_ms, on_deadline);
         return;
     }
-    interrupt(worker);
-    if (worker->claimed->kind == MQRT_JOB_MESSAGES) {
+    interrupt(claim);
+    if (claim->job.kind == MQRT_JOB_MESSAGES) {
         worker->group->inbox.tally.timeouts++;
         /* Running it again beside the call that is still out would break the order. */
         if (worker->group->order != MQRT_UNORDERED)
             return;
     }
-    conclude_late(worker, NULL);
-    if (worker->pq)
-        mqrt_pq_step(worker->pq);
+    conclude_late(claim, NULL);
+    if (claim->pq)
+        mqrt_pq_step(claim->pq);
 }
 
 bool mqrt_worker_skip(mqrt_worker *worker, const mqrt_slot *skipped)
 {
-    MQRT_EACH (slot, worker->slots) {
-        if (slot == skipped && !worker->answered) {
-            interrupt(worker);
-            conclude_late(worker, skipped);
-            return true;
+    MQRT_LIST_EACH (claim, worker->claims, mqrt_claim, link)
+        MQRT_EACH (slot, claim->slots) {
+            if (slot == skipped && !claim->answered) {
+                interrupt(claim);
+                conclude_late(claim, skipped);
+                return true;
+            }
         }
-    }
     return false;
 }
 
-static void tidy_up(mqrt_worker *worker)
+static void tidy_up(mqrt_claim *claim)
 {
-    mqrt_pq *pq = worker->pq;
-    if (worker->question)
-        worker->question->release(worker->question);
-    MQRT_EACH (delivery, worker->deliveries)
+    mqrt_pq *pq = claim->pq;
+    if (claim->question)
+        claim->question->release(claim->question);
+    MQRT_EACH (delivery, claim->deliveries)
         free(delivery.detail);
-    MQRT_EACH (slot, worker->slots)
+    MQRT_EACH (slot, claim->slots)
         mqrt_batch_release(slot->batch);
-    worker->slots.count = worker->deliveries.count = 0;
-    worker->question = NULL;
-    worker->claimed = NULL;
-    worker->pq = NULL;
+    claim->slots.count = claim->deliveries.count = 0;
+    claim->question = NULL;
+    mqrt_list_remove(&claim->link);
+    mqrt_list_append(&claim->worker->spare_claims, &claim->link);
+    claim->pq = NULL;
     if (pq)
         mqrt_pq_step(pq);
 }
 
-void mqrt_worker_finish(mqrt_worker *worker)
+void mqrt_job_finish(mqrt_job *job)
 {
-    MQRT_CHECK(worker->claimed);
-    if (worker->claimed->kind == MQRT_JOB_MESSAGES)
-        mqrt_tally_time(&worker->group->inbox.tally, worker->core->now_us - worker->started_us);
-    if (worker->late)
-        conclude_late(worker, NULL);
+    mqrt_claim *claim = MQRT_OWNER(job, mqrt_claim, job);
+    mqrt_worker *worker = claim->worker;
+    MQRT_CHECK(claim->link.list == &worker->claims);
+    if (claim->job.kind == MQRT_JOB_MESSAGES)
+        mqrt_tally_time(&worker->group->inbox.tally, worker->core->now_us - claim->started_us);
+    if (claim->late)
+        conclude_late(claim, NULL);
     else
-        conclude(worker, NULL, NULL);
-    tidy_up(worker);
+        conclude(claim, NULL, NULL);
+    tidy_up(claim);
 }
 
 void mqrt_worker_free(mqrt_worker *worker)
 {
     if (!worker)
         return;
-    if (worker->claimed) {
-        conclude(worker, "its worker was lost", NULL);
-        tidy_up(worker);
+    MQRT_LIST_EACH (claim, worker->claims, mqrt_claim, link) {
+        conclude(claim, "its worker was lost", NULL);
+        tidy_up(claim);
     }
     mqrt_worker_rollback(worker);
     mqrt_worker_retire(worker);
     mqrt_list_remove(&worker->enrolled);
-    mqrt_cancel(worker->core, &worker->timer);
     free(worker->notices.at);
-    free(worker->queues.at);
-    free(worker->slots.at);
-    free(worker->deliveries.at);
+    MQRT_LIST_EACH (claim, worker->spare_claims, mqrt_claim, link) {
+        mqrt_cancel(worker->core, &claim->timer);
+        free(claim->queues.at);
+        free(claim->slots.at);
+        free(claim->deliveries.at);
+        free(claim);
+    }
     free(worker);
 }
 
 /* ---- Claiming one ---- */
 
-static void add_delivery(mqrt_worker *worker, mqrt_slot *slot)
+static void add_delivery(mqrt_claim *claim, mqrt_slot *slot)
 {
     slot->batch->references++;
-    MQRT_PUSH(worker->slots, slot);
-    MQRT_PUSH(worker->deliveries, (mqrt_delivery){.record = slot->record,
-                                                  .queue = mqrt_slot_queue(slot),
-                                                  .offset = mqrt_slot_offset(slot),
-                                                  .retries = slot->retries,
-                                                  .verdict = MQRT_RETRY,
-                                                  .delay_ms = -1});
+    MQRT_PUSH(claim->slots, slot);
+    MQRT_PUSH(claim->deliveries, (mqrt_delivery){.record = slot->record,
+                                                 .queue = mqrt_slot_queue(slot),
+                                                 .offset = mqrt_slot_offset(slot),
+                                                 .retries = slot->retries,
+                                                 .verdict = MQRT_RETRY,
+                                                 .delay_ms = -1});
 }
 
-static void claim_keys(mqrt_worker *worker, mqrt_lane *lane)
+static void claim_keys(mqrt_claim *claim, mqrt_lane *lane)
 {
-    worker->job.kind = MQRT_JOB_KEYS;
+    claim->job.kind = MQRT_JOB_KEYS;
     lane->keying = true;
     size_t most = lane->slow_keys ? 1 : KEYS_PER_JOB;
     lane->slow_keys -= lane->slow_keys > 0;
-    while (lane->unkeyed.first && worker->slots.count < most) {
+    while (lane->unkeyed.first && claim->slots.count < most) {
         mqrt_slot *slot = MQRT_LINKED(mqrt_list_shift(&lane->unkeyed), mqrt_slot, in_lane);
-        add_delivery(worker, slot);
+        add_delivery(claim, slot);
         /* This stands if a reload has taken the script's own function away. */
         mqrt_record record = mqrt_slot_record(slot);
-        worker->deliveries.at[worker->deliveries.count - 1].key = mqrt_default_key(&record);
+        claim->deliveries.at[claim->deliveries.count - 1].key = mqrt_default_key(&record);
     }
 }
 
-static void claim_messages(mqrt_worker *worker, mqrt_lane *lane)
+static void claim_messages(mqrt_claim *claim, mqrt_lane *lane)
 {
-    mqrt_inbox *inbox = &worker->group->inbox;
+    mqrt_inbox *inbox = &claim->worker->group->inbox;
     size_t most = mqrt_inbox_job_size(inbox);
-    worker->job.kind = MQRT_JOB_MESSAGES;
-    for (mqrt_slot *slot; worker->slots.count < most && (slot = mqrt_lane_next(lane));) {
+    claim->job.kind = MQRT_JOB_MESSAGES;
+    for (mqrt_slot *slot; claim->slots.count < most && (slot = mqrt_lane_next(lane));) {
         mqrt_slot_set_state(slot, MQRT_SLOT_RUNNING);
-        add_delivery(worker, slot);
+        add_delivery(claim, slot);
     }
-    mqrt_inbox_charge(inbox, worker->slots.count);
+    mqrt_inbox_charge(inbox, claim->slots.count);
     mqrt_lane_prefetch(lane);
 }
 
-static mqrt_job *claim_from_lane(mqrt_worker *worker)
+static mqrt_job *claim_from_lane(mqrt_claim *claim)
 {
+    mqrt_worker *worker = claim->worker;
     mqrt_lane *lane = mqrt_inbox_take_turn(&worker->group->inbox);
     if (!lane)
         return NULL;
     if (mqrt_lane_wants_keys(lane))
-        claim_keys(worker, lane);
+        claim_keys(claim, lane);
     else
-        claim_messages(worker, lane);
+        claim_messages(claim, lane);
 
     mqrt_pq *pq = MQRT_OWNER(lane, mqrt_pq, lane);
-    worker->pq = pq;
-    worker->generation = pq->generation;
-    worker->job.deliveries = worker->deliveries.at;
-    worker->job.count = worker->deliveries.count;
+    claim->pq = pq;
+    claim->generation = pq->generation;
+    claim->job.deliveries = claim->deliveries.at;
+    claim->job.count = claim->deliveries.count;
     pq->calls++;
     lane->jobs++;
     mqrt_lane_review(lane);
     mqrt_puller_review(&pq->puller);
-    return &worker->job;
+    return &claim->job;
 }
 
-static mqrt_job *find_job(mqrt_worker *worker)
+static bool find_job(mqrt_claim *claim, bool notice_is_due)
 {
-    if (mqrt_notice_is_due(worker))
-        return mqrt_notice_claim(worker);
-    worker->question = MQRT_LINKED(mqrt_list_shift(&worker->desk->questions), mqrt_question, link);
-    if (worker->question)
-        return &worker->question->job;
-    return worker->group ? claim_from_lane(worker) : NULL;
+    mqrt_worker *worker = claim->worker;
+    if (notice_is_due) {
+        mqrt_notice_claim(claim);
+        return true;
+    }
+    claim->question = MQRT_LINKED(mqrt_list_shift(&worker->desk->questions), mqrt_question, link);
+    if (claim->question)
+        claim->job = claim->question->job;
+    return claim->question || (worker->group && claim_from_lane(claim));
 }
 
 mqrt_job *mqrt_worker_claim(mqrt_worker *worker)
 {
-    MQRT_CHECK(!worker->claimed);
     mqrt_core *core = worker->core;
     if (worker->retired)
         return NULL;
     mqrt_list_remove(&worker->idle);
-    worker->claimed = find_job(worker);
-    if (!worker->claimed) {
+    bool notice_is_due = mqrt_notice_is_due(worker);
+    if (worker->claims.count && (notice_is_due || worker->notices_claimed)) {
+        mqrt_inbox_stir(&worker->group->inbox);
+        return NULL;
+    }
+    if (!worker->spare_claims.count) {
+        mqrt_claim *spare = MQRT_NEW(mqrt_claim);
+        spare->worker = worker;
+        mqrt_list_append(&worker->spare_claims, &spare->link);
+    }
+    mqrt_claim *claim = MQRT_OWNER(worker->spare_claims.last, mqrt_claim, link);
+    claim->job = (mqrt_job){.group_index = worker->group ? worker->group->index : 0};
+    if (!find_job(claim, notice_is_due)) {
         mqrt_list_append(&worker->desk->idle, &worker->idle);
         return NULL;
     }
+    mqrt_list_remove(&claim->link);
+    mqrt_list_append(&worker->claims, &claim->link);
     if (worker->group)
         mqrt_inbox_stir(&worker->group->inbox);
 
     int64_t timeout_ms = worker->group ? worker->group->tuning.timeout_ms : MQRT_POLICY_TIMEOUT_MS;
-    worker->late = worker->answered = false;
-    worker->started_us = core->now_us;
-    worker->deadline_ms = core->now_ms + timeout_ms;
-    mqrt_within(core, &worker->timer, timeout_ms, on_deadline);
-    return worker->claimed;
+    claim->late = claim->answered = false;
+    claim->started_us = core->now_us;
+    claim->deadline_ms = core->now_ms + timeout_ms;
+    mqrt_within(core, &claim->timer, timeout_ms, on_deadline);
+    return &claim->job;
 }

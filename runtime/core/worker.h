@@ -20,8 +20,13 @@ struct mqrt_worker {
     MQRT_VEC(mqrt_notice) notices;
     size_t notices_claimed;
     mqrt_list holds;
+    mqrt_list claims, spare_claims;
+};
 
-    mqrt_job *claimed; /* NULL between jobs. */
+/* The core's side of a job. */
+typedef struct mqrt_claim {
+    mqrt_worker *worker;
+    mqrt_link link;
     bool late;
     bool answered; /* The core has drawn its conclusions, and the finish only tidies up. */
     int64_t started_us, deadline_ms;
@@ -35,7 +40,7 @@ struct mqrt_worker {
     uint64_t generation;
     MQRT_VEC(mqrt_slot *) slots;
     MQRT_VEC(mqrt_delivery) deliveries;
-};
+} mqrt_claim;
 
 void mqrt_worker_wake(mqrt_worker *worker);
 

@@ -67,7 +67,7 @@ void mqrt_host_leave(mqrt_host *host)
     const mqrt_driver *driver = host->driver;
     if (host->core) {
         for (mqrt_wakeup wakeup; mqrt_core_wakeup(host->core, &wakeup);) {
-            if (wakeup.interrupt)
+            if (wakeup.kind == MQRT_WAKEUP_LATE)
                 run_out_of_time(wakeup.owner);
             driver->wake(wakeup.owner);
         }
