@@ -202,7 +202,7 @@ end
 --- For a while the handlers fail on every message, as when their database is down.
 function faults.outage(story)
   story.outages = story.outages + 1
-  story:later(story.dice.pick { 3, story.plan.broadcast and 900 or 30 }, function()
+  story:later(story.dice.pick { 3, story.plan.broadcast and 600 or 30 }, function()
     story.outages = story.outages - 1
   end)
 end

@@ -47,6 +47,24 @@ local MUTANTS = {
     broken = "outcome result = pull->reply ?",
   },
   {
+    rule = "the check of the log",
+    file = "runtime/core/log_check.c",
+    sound = "if (was_deleted ||",
+    broken = "if (true ||",
+  },
+  {
+    rule = "the oldest message for an offset past the end",
+    file = "lua/mqrt/origin.lua",
+    sound = "return at.min --",
+    broken = "return at.max --",
+  },
+  {
+    rule = "the group's start time",
+    file = "runtime/core/start_time.c",
+    sound = "time->is_confirmed ? MQRT_AT_TIME : MQRT_AT_NOTHING,",
+    broken = "MQRT_AT_LAST,",
+  },
+  {
     rule = 'the default from = "first"',
     file = "lua/mqrt/consumer.lua",
     sound = '== "clustering" and "first" or "last"',
@@ -93,7 +111,17 @@ local function write(path, text)
   assert(file:write(text))
 end
 
---- The first thing that the campaign says against the mutant, or nil if it passes.
+--- What the campaign in `folder` says of the first seed that fails, and that seed; nothing if all pass.
+local function play(folder, first, count)
+  local command = "cd %s && MQRT_BUILD=build MOST_FAILURES=1 lua5.4 spec/campaign/main.lua %d %d 2>&1"
+  local campaign = assert(io.popen(command:format(folder, first, count)))
+  local said = campaign:read "a"
+  if not campaign:close() then
+    return said:match "seed [^\n(]+" or "the process crashed", tonumber(said:match "seed (%d+)")
+  end
+end
+
+--- The first thing that the campaign says against the mutant alone, or nil if it passes.
 local function objection_to(mutant)
   local original <close> = assert(io.open(mutant.file))
   local source = original:read "a"
@@ -102,11 +130,12 @@ local function objection_to(mutant)
 
   write(COPY .. "/" .. mutant.file, source:sub(1, from - 1) .. mutant.broken .. source:sub(to + 1))
   run(("make -s -C %s build/mqrt.so WARNINGS=-w"):format(COPY))
-  local play = "cd %s && MQRT_BUILD=build MOST_FAILURES=1 lua5.4 spec/campaign/main.lua 1 %d 2>&1"
-  local campaign = assert(io.popen(play:format(COPY, SEEDS)))
-  local said = campaign:read "a"
+  local objection, seed = play(COPY, 1, SEEDS)
+  while seed and play(".", seed, 1) do -- It fails without the mutation too.
+    objection, seed = play(COPY, seed + 1, SEEDS - seed)
+  end
   write(COPY .. "/" .. mutant.file, source)
-  return not campaign:close() and (said:match "seed [^\n(]+" or "the process crashed") or nil
+  return objection
 end
 
 run(("rm -rf %s && mkdir -p %s/build"):format(COPY, COPY))

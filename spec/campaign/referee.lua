@@ -21,6 +21,8 @@ function Referee.new(plan, cluster)
     read_from = {}, -- By body: the queue in which a handler last met it.
     checked = {}, -- By queue: the offset up to which commits have been accounted for.
     deleted = {}, -- By topic and broker.
+    heartbeats = {}, -- By member id and broker.
+    began = cluster:now(),
     sent_count = 0,
     first_known = {}, -- By topic and member: the first message that was sent after it subscribed.
     before = {}, -- By body: the message before it, among those that must keep their order.
@@ -175,8 +177,17 @@ function ARRIVED.send(self, request)
   self.settled[body] = true -- An orderly group sends only dead letters.
 end
 
+--- Members whose topics differ can make each other send heartbeats without end.
+function ARRIVED.heartbeat(self, request)
+  local key = request.member.id .. " " .. request.server.name
+  self.heartbeats[key] = (self.heartbeats[key] or 0) + 1
+  if self.plan.exact and self.heartbeats[key] > 30 + (request.time - self.began) / 5 then
+    self:object("%s sends heartbeats in a loop", request.member)
+  end
+end
+
 --- It also needs the pulls, once a log has been replaced. They are too many to watch in every story.
-Referee.WATCHED = { "commit", "offset", "send" }
+Referee.WATCHED = { "commit", "offset", "send", "heartbeat" }
 
 local MOST_QUEUES = 16384
 
