@@ -20,7 +20,7 @@ LIBDIR ?= $(PREFIX)/lib/lua/5.4
 DATADIR ?= $(PREFIX)/share
 
 .PHONY: linters lint lint-format lint-shell lint-lua lint-types lint-c format
-.PHONY: all demo test clusters fuzz campaign mutants rolling-restarts soak bench bench-docs install uninstall dist deb clean
+.PHONY: all demo test clusters fuzz campaign mutants rolling-restarts fail-overs soak bench bench-docs install uninstall dist deb clean
 .DELETE_ON_ERROR:
 MAKEFLAGS += --no-print-directory
 
@@ -140,6 +140,9 @@ endif
 
 rolling-restarts:
 	@ROUNDS=25 $(MAKE) test SPECS=spec/real/rolling_restart_spec.lua
+
+fail-overs:
+	@ROUNDS=10 $(MAKE) test SPECS=spec/real/fail_over_spec.lua
 
 # spec/soak/main.lua lists its settings, such as MINUTES=30 and SEED=1.
 soak:
