@@ -202,7 +202,8 @@ end
 --- For a while the handlers fail on every message, as when their database is down.
 function faults.outage(story)
   story.outages = story.outages + 1
-  story:later(story.dice.pick { 3, story.plan.broadcast and 600 or 30 }, function()
+  -- Ten minutes outlast 16 retries of a broadcast message.
+  story:later(story.dice.pick { 3, 30, story.plan.broadcast and 600 or 3 }, function()
     story.outages = story.outages - 1
   end)
 end

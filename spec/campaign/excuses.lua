@@ -59,12 +59,12 @@ function Excuses:read(id, message)
 end
 
 --- A member asks for the queue's stored offset.
-function Excuses:asked(member, queue)
+function Excuses:asked(member, queue, stored)
   local held = held_by(member, queue)
   if not held or held.phase ~= "running" then
     local key = key_of(member.id, queue)
     self.has_read[key], self.unaware[key] = nil, nil
-    self.told[key] = self.cluster:offset("billing", queue)
+    self.told[key] = stored
     self:mark_copies(queue, "is_forgotten")
   end
 end

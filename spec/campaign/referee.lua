@@ -165,7 +165,7 @@ function ARRIVED.pull(self, request, queue)
 end
 
 function ARRIVED.offset(self, request, queue)
-  self.excuses:asked(request.member, queue)
+  self.excuses:asked(request.member, queue, self.cluster:offset("billing", queue))
 end
 
 function ARRIVED.send(self, request)
@@ -186,8 +186,11 @@ function ARRIVED.heartbeat(self, request)
   end
 end
 
---- It also needs the pulls, once a log has been replaced. They are too many to watch in every story.
-Referee.WATCHED = { "commit", "offset", "send", "heartbeat" }
+--- To watch a request takes time, so it asks only for those that matter in its plan. Once a log has been
+--- replaced, it also needs the pulls.
+function Referee:requests_to_watch()
+  return { "commit", "send", self.plan.exact and "heartbeat" or "offset" }
+end
 
 local MOST_QUEUES = 16384
 
@@ -195,10 +198,12 @@ local MOST_QUEUES = 16384
 function Referee:arrived(request)
   local ext = request.ext
   local queue = { topic = ext.topic, broker = request.server.name, id = tonumber(ext.queueId) }
-  local is_missing = queue.id
-    and (queue.id >= MOST_QUEUES or self.deleted[queue.topic .. "/" .. queue.broker])
-  if ARRIVED[request.name] and not is_missing then
+  if not ARRIVED[request.name] or queue.id and queue.id >= MOST_QUEUES then
+    return
+  elseif not (queue.id and self.deleted[queue.topic .. "/" .. queue.broker]) then
     ARRIVED[request.name](self, request, queue)
+  elseif request.name == "offset" then
+    self.excuses:asked(request.member, queue)
   end
 end
 

@@ -169,7 +169,7 @@ end
 function Story:begin()
   local plan, cluster = self.plan, self.cluster
   plan.has_popped, self.broker_mode = plan.assigned == "pop", plan.assigned
-  self:watch(Referee.WATCHED)
+  self:watch(self.referee:requests_to_watch())
   if plan.retry_queues ~= 1 or plan.group_max_retries ~= 16 then
     cluster:group("billing", { retry_queues = plan.retry_queues, max_retries = plan.group_max_retries })
   end
@@ -249,7 +249,7 @@ function Story:loss()
   local lost = self.referee:unexcused(self.cluster:lost())
   local bodies = #lost == 0 and not self.plan.broadcast and self.referee:unexcused(self.cluster:pending())
     or lost
-  return #bodies > 0 and "lost: " .. table.concat(bodies, " ")
+  return #bodies > 0 and "lost: " .. table.concat(bodies, " ", 1, math.min(#bodies, 20))
 end
 
 --- Failed messages stay uncommitted until an operator gives the retry topic a queue.
