@@ -76,11 +76,6 @@ static char *find_conflict(const mqrt_group *group, const mqrt_json *theirs)
             "then start the new ones, or use a new group",
             topic, mqrt_audit_is_sql(theirs) ? "SQL92 " : "", expression, feed->sql ? "SQL92 " : "",
             feed->expression);
-    if ((!feed || !feed->subscribed) && !group->compared)
-        return mqrt_format("the running members take topic %s and this one does not, so some of "
-                           "its queues would go unread. To drop a topic safely, stop every member "
-                           "and then start the new ones",
-                           topic);
     return NULL;
 }
 
@@ -127,7 +122,6 @@ void mqrt_admission_review(mqrt_group *group)
         else if (!is_out_of_reach)
             return;
     }
-    group->compared |= has_passed;
     MQRT_EACH (feed, group->feeds)
         feed->compared |= has_passed && feed->subscribed;
 }

@@ -3,7 +3,7 @@
  * - If a live process has the same id, both would own the same queues and the same locks. The new
  *   one stays out of the group until the other has left.
  * - If the members filter a topic differently, each would commit past messages that another wants.
- *   The new one refuses to run. It also refuses if it lacks a topic that the others take.
+ *   The new one refuses to run. A topic more or less loses nothing, and deploys need both.
  *
  * Both are checked before the first heartbeat, so that the group is not disturbed. They are checked
  * again after it, for members that start at the same moment. That heartbeat has the lowest

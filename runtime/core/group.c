@@ -129,7 +129,6 @@ static bool take_subscriptions(mqrt_group *group, const mqrt_group_options *opti
                 feed, feed->is_retry ? &everything : subscription_to(options, feed->route->topic));
 
     bool may_differ = options->allow_resubscribe || !mqrt_group_is_clustered(group);
-    group->compared |= may_differ;
     MQRT_EACH (feed, group->feeds)
         feed->compared |= feed->subscribed && (may_differ || feed->is_retry);
     if (changed)
@@ -195,6 +194,8 @@ void mqrt_group_update(mqrt_group *group, const mqrt_group_options *options)
     if (resubscribed)
         MQRT_EACH (seat, group->seats)
             mqrt_seat_resubscribe(seat);
+    MQRT_EACH (feed, group->feeds)
+        mqrt_start_time_share(feed);
     if (old_end.kind != group->tuning.to.kind || old_end.value != group->tuning.to.value)
         forget_ends(group);
     mqrt_inbox_retune(&group->inbox);
@@ -362,6 +363,9 @@ static bool has_all_its_queues(const mqrt_group *group)
         return false;
     MQRT_EACH (feed, group->feeds)
         if (feed->subscribed && feed->is_retry && awaits_retry_route(feed))
+            return false;
+    MQRT_EACH (seat, group->seats)
+        if (mqrt_seat_is_away(seat) && !seat->tried)
             return false;
     return true;
 }

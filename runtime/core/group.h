@@ -21,6 +21,8 @@ struct mqrt_feed {
     bool was_missing;           /* It appeared after we did, so none of it is history to skip. */
     bool was_assigned;          /* So a queue heard of from now on is newer than this member. */
     bool has_offsets;           /* The group is known to have consumed it before. */
+    bool has_all_offsets;       /* A survey has found one for each queue. */
+    int64_t found_new_ms;       /* When a survey first found none, or 0. */
     MQRT_VEC(mqrt_pq *) queues; /* Ours or not, sorted. */
     struct mqrt_survey *survey;
     mqrt_start_time start_time;
@@ -46,7 +48,6 @@ struct mqrt_group {
     mqrt_tuning tuning;
     mqrt_group_state state;
     bool admitted; /* It has rebalanced as the only live member with its id. */
-    bool compared; /* It takes every topic that the other members took, or need not. */
     int64_t subscribed_epoch_ms;
     int64_t routing_until_ms;
     int64_t waiter_until_ms; /* Until then, another process counts as waiting for our id. */

@@ -3,6 +3,7 @@
 #include "core/group.h"
 #include "core/process_queue.h"
 #include "core/route.h"
+#include "core/seat.h"
 
 enum { POLICY_RETRY_MS = 2000 };
 
@@ -14,6 +15,19 @@ typedef struct inquiry {
 static void on_bounds(mqrt_probe *probe, const mqrt_probe_result *result);
 
 /* ---- From a position to an offset ---- */
+
+bool mqrt_locator_is_outdated(const mqrt_locator *locator)
+{
+    return locator->connection != locator->pq->seat->broker->peer->connection;
+}
+
+static void finish(mqrt_locator *locator, int64_t offset)
+{
+    if (mqrt_locator_is_outdated(locator))
+        mqrt_probe_bounds(&locator->probe, locator->pq, on_bounds);
+    else
+        locator->done(locator, offset);
+}
 
 static void on_searched(mqrt_probe *probe, const mqrt_probe_result *result)
 {
@@ -29,7 +43,7 @@ static void on_searched(mqrt_probe *probe, const mqrt_probe_result *result)
         mqrt_probe_record(probe, locator->pq, locator->low + (locator->high - locator->low) / 2,
                           on_searched);
     else
-        locator->done(locator, locator->low);
+        finish(locator, locator->low);
 }
 
 static int64_t offset_of(const mqrt_origin *origin)
@@ -55,7 +69,7 @@ static void resolve(mqrt_locator *locator)
     if (origin->position.kind == MQRT_AT_TIME && origin->min < origin->max)
         mqrt_probe_record(&locator->probe, locator->pq, origin->max - 1, on_searched);
     else
-        locator->done(locator, offset_of(origin));
+        finish(locator, offset_of(origin));
 }
 
 /* ---- Asking the script ---- */
@@ -122,6 +136,8 @@ static void on_bounds(mqrt_probe *probe, const mqrt_probe_result *result)
 {
     mqrt_locator *locator = MQRT_OWNER(probe, mqrt_locator, probe);
     mqrt_origin *origin = &locator->origin;
+    *origin = locator->request;
+    locator->connection = locator->pq->seat->broker->peer->connection;
     bool has_no_offset = origin->reason == MQRT_NEW_GROUP || origin->reason == MQRT_NEW_QUEUE;
     origin->min = result->min;
     origin->max = result->max;
@@ -138,7 +154,7 @@ static void begin(mqrt_locator *locator, mqrt_pq *pq, mqrt_origin origin, mqrt_l
     mqrt_locator_cancel(locator);
     origin.queue = &pq->name;
     *locator =
-        (mqrt_locator){.pq = pq, .done = done, .origin = origin, .waiter.done = on_start_time};
+        (mqrt_locator){.pq = pq, .done = done, .request = origin, .waiter.done = on_start_time};
     mqrt_probe_bounds(&locator->probe, pq, on_bounds);
 }
 

@@ -16,9 +16,11 @@ typedef void mqrt_located_fn(mqrt_locator *locator, int64_t offset);
 struct mqrt_locator {
     mqrt_pq *pq;
     mqrt_located_fn *done;
-    mqrt_origin origin; /* Answered from the start, unless a policy is to be asked. */
-    bool is_guess;      /* "last" could not tell when the group started, and chose "first". */
-    int64_t low, high;  /* A search by time has narrowed the offset down to these. */
+    mqrt_origin request; /* Answered, unless a policy is to be asked. */
+    mqrt_origin origin;  /* The same, with the bounds and the answer. */
+    uint64_t connection; /* Over which the bounds came. */
+    bool is_guess;       /* "last" could not tell when the group started, and chose "first". */
+    int64_t low, high;   /* A search by time has narrowed the offset down to these. */
     mqrt_probe probe;
     mqrt_start_time_waiter waiter;
     mqrt_question *question;
@@ -28,6 +30,10 @@ struct mqrt_locator {
 void mqrt_locate(mqrt_locator *locator, mqrt_pq *pq, mqrt_position position, mqrt_located_fn *done);
 void mqrt_locate_by_policy(mqrt_locator *locator, mqrt_pq *pq, mqrt_reason reason, int64_t stored,
                            mqrt_located_fn *done);
+
+/* Whether the broker may have another log now than when the search began. */
+bool mqrt_locator_is_outdated(const mqrt_locator *locator);
+
 void mqrt_locator_cancel(mqrt_locator *locator);
 
 #endif

@@ -5,6 +5,12 @@
 #include "core/route.h"
 #include "core/seat.h"
 
+enum {
+    /* A topic that is made again does not grow longer than this during one long poll. */
+    SHORT_QUEUE_OFFSETS = 1 << 16,
+    IDLE_CHECK_INTERVAL_MS = 10000,
+};
+
 /* A reconnection reads the offsets after the last message again, so they must stay few. */
 enum { MAX_UNMARKED_OFFSETS = 1 << 16 };
 
@@ -53,6 +59,16 @@ static bool needs_mark(const mqrt_pq *pq, int64_t min)
            (!check->is_marked || pq->window.end - check->marked_end > MAX_UNMARKED_OFFSETS);
 }
 
+/* A long poll outlives the deletion of its topic. If it ends with no message, it may do so because
+ * the topic has been made again and has grown as far as before. */
+static bool may_have_missed_deletion(const mqrt_pull *pull)
+{
+    const mqrt_pq *pq = pull->pq;
+    bool is_due = pq->group->core->now_ms - pq->log_check.began_ms >= IDLE_CHECK_INTERVAL_MS;
+    return pull->held &&
+           (pull->reply->code == MQRT_PULL_AGAIN || (is_due && pull->offset < SHORT_QUEUE_OFFSETS));
+}
+
 bool mqrt_log_check_suspects(mqrt_pull *pull, const mqrt_record *first)
 {
     mqrt_pq *pq = pull->pq;
@@ -67,7 +83,7 @@ bool mqrt_log_check_suspects(mqrt_pull *pull, const mqrt_record *first)
         is_suspect = has_last;
     else
         is_suspect = needs_mark(pq, mqrt_frame_get_int(reply, "minOffset", 0)) ||
-                     (has_last && pull->held && reply->code == MQRT_PULL_AGAIN);
+                     (has_last && may_have_missed_deletion(pull));
     if (is_suspect) {
         pull->is_checked = true;
         pq->log_check.state = MQRT_LOG_CHECK_DUE;
@@ -290,6 +306,7 @@ void mqrt_log_check_review(mqrt_pq *pq)
     }
     if (check->state == MQRT_LOG_CHECK_DUE && mqrt_seat_is_joined(pq->seat)) {
         check->state = MQRT_LOG_CHECKING;
+        check->began_ms = core->now_ms;
         check->connection = mqrt_peer_connect(pq->seat->broker->peer);
         mqrt_after(core, &check->timer, 0, begin);
     }

@@ -28,7 +28,8 @@ typedef struct mqrt_log_check {
     bool is_marked;            /* A message has been noted since the queue was placed. */
     int64_t marked_end; /* From here to the window's end, the filter let no message through. */
 
-    uint64_t connection; /* On which the latest check began. */
+    int64_t began_ms;    /* When the latest check began, */
+    uint64_t connection; /* and on which connection. */
     bool reconnected;    /* No check has passed on that connection yet. */
 
     int64_t min;        /* The oldest offset of the queue, as this check has found it. */

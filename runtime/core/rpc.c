@@ -258,7 +258,8 @@ void mqrt_core_received(mqrt_core *core, uint64_t connection, mqrt_frame *frame)
         rpc->request_code != MQRT_REQ_CONSUME_DIRECTLY)
         peer->version = frame->version;
     time_reply(rpc);
-    if (is_cured_by_heartbeat(frame->code) && rpc->request_code != MQRT_REQ_HEARTBEAT)
+    if (is_cured_by_heartbeat(frame->code) && rpc->request_code != MQRT_REQ_HEARTBEAT &&
+        !mqrt_access_is_check(rpc))
         MQRT_EACH (group, core->groups)
             mqrt_group_unknown_at(group, peer);
     conclude(rpc, frame, NULL);

@@ -177,7 +177,7 @@ static void become_joined(mqrt_seat *seat)
     seat->tried = true;
     mqrt_fence_review(&seat->fence);
     MQRT_EACH (feed, group->feeds)
-        mqrt_start_time_joined(feed);
+        mqrt_start_time_share(feed);
 
     mqrt_feed *retries = mqrt_group_feed(group, group->retry_topic);
     if (retries && retries->subscribed && !mqrt_route_find(retries->route, seat->broker))

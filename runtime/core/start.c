@@ -83,19 +83,35 @@ static void await_survey(mqrt_starter *starter)
     mqrt_survey_request(pq_of(starter)->feed);
 }
 
-/* The group has offsets in this topic, but none for this queue. */
-static void start_new_queue(mqrt_starter *starter)
+/* How much longer to wait for a member that may be storing the first offsets. */
+static int64_t grace_left_ms(mqrt_starter *starter)
 {
     int64_t now_ms = pq_of(starter)->group->core->now_ms;
     if (!starter->offsetless_since_ms) {
         starter->offsetless_since_ms = MQRT_MAX(now_ms, 1);
         starter->backoff_ms = FIRST_GRACE_PAUSE_MS;
     }
-    int64_t left_ms = starter->offsetless_since_ms + FOUNDING_GRACE_MS - now_ms;
+    return starter->offsetless_since_ms + FOUNDING_GRACE_MS - now_ms;
+}
+
+/* The group has offsets in this topic, but none for this queue. */
+static void start_new_queue(mqrt_starter *starter)
+{
+    int64_t left_ms = grace_left_ms(starter);
     if (left_ms > 0 && !starter->is_late_arrival)
         query_later(starter, left_ms);
     else
         ask_policy(starter, MQRT_NEW_QUEUE, -1);
+}
+
+/* A pop may take from any queue of its broker, so it waits until they all have their offsets. */
+static void start_popping(mqrt_starter *starter)
+{
+    const mqrt_feed *feed = pq_of(starter)->feed;
+    if (feed->has_all_offsets || (feed->has_offsets && grace_left_ms(starter) <= 0))
+        place(starter, 0);
+    else
+        query_later(starter, MQRT_NEVER);
 }
 
 static bool starts_at_first(const mqrt_pq *pq)
@@ -143,7 +159,7 @@ static void query(mqrt_timer *timer)
     /* The broker keeps a popped queue's place, once a new group's offsets are there. */
     if (!pq->popped)
         mqrt_offset_query(&starter->rpc, pq, on_offset);
-    else if (starts_at_first(pq) || pq->feed->has_offsets)
+    else if (starts_at_first(pq) || pq->feed->has_all_offsets)
         place(starter, 0);
     else
         await_survey(starter);
@@ -155,8 +171,8 @@ void mqrt_starter_surveyed(mqrt_starter *starter, int64_t stored)
     if (!starter->awaits_survey)
         return;
     starter->awaits_survey = false;
-    if (pq->popped && pq->feed->has_offsets)
-        place(starter, 0);
+    if (pq->popped)
+        start_popping(starter);
     else if (stored >= 0)
         resume_from(starter, stored);
     else if (stored == MQRT_NO_OFFSET_STORED && (pq->feed->has_offsets || starts_at_first(pq)))

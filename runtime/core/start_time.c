@@ -24,7 +24,7 @@ void mqrt_start_time_cancel(mqrt_feed *feed)
     mqrt_list_remove(&time->route_waiter.link);
     mqrt_rpc_cancel(&time->rpc);
     mqrt_cancel(core_of(feed), &time->timer);
-    time->is_needed = time->is_exchanging = false;
+    time->is_exchanging = false;
 }
 
 void mqrt_start_time_deinit(mqrt_feed *feed)
@@ -36,7 +36,6 @@ void mqrt_start_time_deinit(mqrt_feed *feed)
 static void request_exchange(mqrt_feed *feed)
 {
     mqrt_start_time *time = &feed->start_time;
-    time->is_needed = true;
     time->exchange_again = time->is_exchanging;
     if (!time->is_exchanging)
         mqrt_after(core_of(feed), &time->timer, 0, begin_exchange);
@@ -234,9 +233,10 @@ void mqrt_start_time_confirm(mqrt_feed *feed)
         mqrt_announce(core_of(feed), MQRT_NEWS_OFFSETS);
 }
 
-void mqrt_start_time_joined(mqrt_feed *feed)
+void mqrt_start_time_share(mqrt_feed *feed)
 {
-    if (feed->start_time.is_needed)
+    if (feed->group->tuning.from_last && feed->subscribed && !feed->is_retry &&
+        feed->group->state == MQRT_GROUP_JOINED)
         request_exchange(feed);
 }
 
@@ -263,7 +263,7 @@ bool mqrt_start_time_is_unsaved(const mqrt_feed *feed)
     if (time->is_exchanging || mqrt_rpc_is_busy(&time->lookup.rpc))
         return true;
     MQRT_EACH (seat, feed->group->seats)
-        if (time->is_needed && mqrt_seat_is_away(seat) && !seat->tried)
+        if (mqrt_seat_is_away(seat) && !seat->tried)
             return true;
     return false;
 }

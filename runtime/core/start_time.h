@@ -26,7 +26,7 @@ typedef struct mqrt_start_time {
     mqrt_lookup lookup;
 
     /* One exchange reads and, if need be, writes the record at each broker in turn. */
-    bool is_needed, is_exchanging, exchange_again;
+    bool is_exchanging, exchange_again;
     size_t next_seat;
     mqrt_route_waiter route_waiter;
     mqrt_rpc rpc;
@@ -47,8 +47,8 @@ void mqrt_start_time_confirm(mqrt_feed *feed);
 /* The name servers do not have the topic. */
 void mqrt_start_time_await_topic(mqrt_feed *feed);
 
-/* A broker has been joined. After a crash it may lack the record. */
-void mqrt_start_time_joined(mqrt_feed *feed);
+/* Brings the brokers' records up to date, when a topic is subscribed to or a broker is joined. */
+void mqrt_start_time_share(mqrt_feed *feed);
 
 /* Calls `done` once the brokers have been asked, and never before returning. */
 void mqrt_start_time_await(mqrt_feed *feed, mqrt_start_time_waiter *waiter);

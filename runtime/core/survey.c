@@ -5,6 +5,8 @@
 #include "core/route.h"
 #include "core/seat.h"
 
+enum { TURN_MS = 3000, MAX_TURNS = 5 };
+
 typedef struct mqrt_survey mqrt_survey;
 
 /* One queue. Those of a broker stand together, and the first speaks for them where one must. */
@@ -125,8 +127,6 @@ static void on_located(mqrt_locator *locator, int64_t offset)
 {
     plot *at = MQRT_OWNER(locator, plot, locator);
     at->start = offset;
-    if (at->pq->group->tuning.broker_assigns)
-        mqrt_pop_start_limit(at->pq, offset);
     step_done(at->survey);
 }
 
@@ -142,6 +142,14 @@ static void locate(mqrt_survey *survey)
 
 static void commit_plot(mqrt_timer *timer);
 
+/* A broker loses some of a topic's first commits if they come in parallel. */
+static void end_plot(plot *at)
+{
+    for (size_t i = 1; i <= at->followers; i++)
+        commit_plot(&at[i].timer);
+    step_done(at->survey);
+}
+
 static void on_committed(mqrt_rpc *rpc, mqrt_reply *reply)
 {
     plot *at = MQRT_OWNER(rpc, plot, rpc);
@@ -155,24 +163,28 @@ static void on_committed(mqrt_rpc *rpc, mqrt_reply *reply)
     at->stored = at->start;
     pq->starter.is_first_offset = pq->wanted;
     mqrt_start_log_add(&at->locator, at->start);
-    /* A broker loses some of a topic's first commits if they come in parallel. */
-    for (size_t i = 1; i <= at->followers; i++)
-        commit_plot(&at[i].timer);
-    step_done(at->survey);
+    end_plot(at);
 }
 
+/* An offset that was found before a reconnection may be another log's, so it is not committed. */
 static void commit_plot(mqrt_timer *timer)
 {
     plot *at = MQRT_OWNER(timer, plot, timer);
-    mqrt_commit_send(&at->rpc, at->pq, at->start, on_committed);
+    if (mqrt_locator_is_outdated(&at->locator)) {
+        at->stored = MQRT_OFFSET_UNKNOWN;
+        end_plot(at);
+    } else {
+        mqrt_commit_send(&at->rpc, at->pq, at->start, on_committed);
+    }
 }
 
 static void commit(mqrt_survey *survey)
 {
-    survey->pending = survey->count;
+    survey->pending = survey->count + 1;
     for (plot *at = survey->plots; at < survey->plots + survey->count; at++)
         if (at->leads)
             commit_plot(&at->timer);
+    step_done(survey);
 }
 
 /* ---- The order of it ---- */
@@ -190,15 +202,35 @@ static void report(mqrt_survey *survey)
         mqrt_starter_surveyed(&pq->starter, MQRT_OFFSET_UNKNOWN);
 }
 
+/* A pop moves the group's offset, and a second member's first commit would move it back. So under
+ * POP the members take turns, in their order, to store the first offsets. */
+static bool is_our_turn(mqrt_feed *feed)
+{
+    const mqrt_group *group = feed->group;
+    const mqrt_names *members = &group->rebalance.roster.members;
+    int64_t place = 0;
+    while (place < (int64_t)members->count && strcmp(members->at[place], group->core->id) != 0)
+        place++;
+    if (!feed->found_new_ms)
+        feed->found_new_ms = MQRT_MAX(group->core->now_ms, 1);
+    return !group->tuning.broker_assigns ||
+           group->core->now_ms + 1 - feed->found_new_ms > MQRT_MIN(place, MAX_TURNS) * TURN_MS;
+}
+
 static void end_phase(mqrt_survey *survey)
 {
     mqrt_feed *feed = survey->feed;
-    bool is_new = survey->count > 0;
+    bool is_new = survey->count > 0, is_complete = is_new;
     for (const plot *at = survey->plots; at < survey->plots + survey->count; at++) {
         feed->has_offsets |= at->stored >= 0;
         is_new = is_new && at->stored == MQRT_NO_OFFSET_STORED;
+        is_complete = is_complete && at->stored >= 0;
+        /* Another member was first, and may have begun to pop while this one was probing. */
+        if (survey->phase == ASKING_AGAIN && at->stored >= 0 && feed->group->tuning.broker_assigns)
+            mqrt_pop_start_limit(at->pq, at->start);
     }
-    if (!is_new || feed->has_offsets || feed->group->tuning.from_first) {
+    feed->has_all_offsets |= is_complete;
+    if (!is_new || feed->has_offsets || feed->group->tuning.from_first || !is_our_turn(feed)) {
         report(survey);
         return;
     }

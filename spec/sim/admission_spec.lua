@@ -36,7 +36,6 @@ describe("a new member that subscribes differently", function()
     { "another SQL92 filter", sql "a > 1", sql "a > 2", 'SQL92 "a > 1" and this one by SQL92 "a > 2"' },
     { "other spaces in an SQL92 string", sql "a = 'x y'", sql "a = 'xy'", "'x y'.*'xy'" },
     { "tags in place of SQL92", sql "TRUE", filtering "TRUE", 'SQL92 "TRUE" and this one by "TRUE"' },
-    { "a topic less", consumer { subscribe = { "orders", "refunds" } }, consumer(), "take topic refunds" },
   } do
     it(("exits 2 before it joins, with %s"):format(case[1]), function()
       local cluster = new_cluster { brokers = 2 }
@@ -51,6 +50,7 @@ describe("a new member that subscribes differently", function()
   end
 
   for _, case in ipairs {
+    { "a topic less, as in a rollback", consumer { subscribe = { "orders", "refunds" } }, consumer() },
     { "tags in another order", filtering "paid || refunded", filtering "refunded||paid" },
     { "other spaces in SQL92", sql "a > 1", sql "a>1" },
     { "a topic more", consumer(), consumer { subscribe = { "orders", "refunds" } } },

@@ -159,7 +159,7 @@ end)
 
 describe("a topic that is made again", function()
   for _, version in ipairs { 4, 5 } do
-    for _, added in ipairs { 10, 80 } do
+    for _, added in ipairs { 10, 50, 80 } do
       it(("is read whole by a running member (%d.x, %d messages)"):format(version, added), function()
         local cluster = one_queue { version = version }
         local member = cluster:join(quick(), "A")
