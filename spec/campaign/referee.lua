@@ -21,6 +21,8 @@ function Referee.new(plan, cluster)
     read_from = {}, -- By body: the queue in which a handler last met it.
     checked = {}, -- By queue: the offset up to which commits have been accounted for.
     deleted = {}, -- By topic and broker.
+    heartbeats = {}, -- By member id and broker.
+    began = cluster:now(),
     sent_count = 0,
     first_known = {}, -- By topic and member: the first message that was sent after it subscribed.
     before = {}, -- By body: the message before it, among those that must keep their order.
@@ -163,7 +165,7 @@ function ARRIVED.pull(self, request, queue)
 end
 
 function ARRIVED.offset(self, request, queue)
-  self.excuses:asked(request.member, queue)
+  self.excuses:asked(request.member, queue, self.cluster:offset("billing", queue))
 end
 
 function ARRIVED.send(self, request)
@@ -175,8 +177,20 @@ function ARRIVED.send(self, request)
   self.settled[body] = true -- An orderly group sends only dead letters.
 end
 
---- It also needs the pulls, once a log has been replaced. They are too many to watch in every story.
-Referee.WATCHED = { "commit", "offset", "send" }
+--- Members whose topics differ can make each other send heartbeats without end.
+function ARRIVED.heartbeat(self, request)
+  local key = request.member.id .. " " .. request.server.name
+  self.heartbeats[key] = (self.heartbeats[key] or 0) + 1
+  if self.plan.exact and self.heartbeats[key] > 30 + (request.time - self.began) / 5 then
+    self:object("%s sends heartbeats in a loop", request.member)
+  end
+end
+
+--- To watch a request takes time, so it asks only for those that matter in its plan. Once a log has been
+--- replaced, it also needs the pulls.
+function Referee:requests_to_watch()
+  return { "commit", "send", self.plan.exact and "heartbeat" or "offset" }
+end
 
 local MOST_QUEUES = 16384
 
@@ -184,10 +198,12 @@ local MOST_QUEUES = 16384
 function Referee:arrived(request)
   local ext = request.ext
   local queue = { topic = ext.topic, broker = request.server.name, id = tonumber(ext.queueId) }
-  local is_missing = queue.id
-    and (queue.id >= MOST_QUEUES or self.deleted[queue.topic .. "/" .. queue.broker])
-  if ARRIVED[request.name] and not is_missing then
+  if not ARRIVED[request.name] or queue.id and queue.id >= MOST_QUEUES then
+    return
+  elseif not (queue.id and self.deleted[queue.topic .. "/" .. queue.broker]) then
     ARRIVED[request.name](self, request, queue)
+  elseif request.name == "offset" then
+    self.excuses:asked(request.member, queue)
   end
 end
 
