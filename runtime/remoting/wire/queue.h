@@ -2,6 +2,7 @@
 #ifndef MQRT_QUEUE_H
 #define MQRT_QUEUE_H
 
+#include "base/vec.h"
 #include "remoting/wire/json.h"
 
 /* Borrows its strings. */
@@ -10,6 +11,8 @@ typedef struct mqrt_queue {
     const char *broker;
     int32_t id;
 } mqrt_queue;
+
+typedef MQRT_VEC(mqrt_queue) mqrt_queues;
 
 /* Orders UTF-8 text as Java orders strings: by UTF-16 unit. */
 int mqrt_name_compare(const char *a, const char *b);
