@@ -1,8 +1,9 @@
 /* Name servers and brokers in memory, which speak the real protocol, quirks included. Like the
- * core, the sandbox does no I/O, reads no clock and never calls out: a driver feeds it time and
- * frames, and drains its effects. One thread at a time. One seed and one input give one output.
+ * core, the sandbox does no I/O, reads no clock and calls no callback: a driver gives it the time
+ * and frames, and takes its effects. Use it from one thread at a time. The same seed and input
+ * always give the same output.
  *
- * Arguments are borrowed. Topic and group names are those of the wire. */
+ * Arguments are borrowed. Topic and group names are as on the wire, with any namespace. */
 #ifndef MQRT_SANDBOX_H
 #define MQRT_SANDBOX_H
 
@@ -28,20 +29,21 @@ typedef struct mqrt_sandbox_options {
     bool replica_reads;    /* slaveReadEnable=true */
     bool pop_kv;           /* popConsumerKVServiceEnable=true */
     int32_t pull_batch;    /* The most messages in a pull reply; 0 means 32. */
-    /* Each request waits a seeded time up to this before it is served, so that requests take effect
-     * and are answered out of order, as on a broker's thread pools. With 0 they keep their order.
-     */
+    /* Each request waits a random time, up to this limit, before it is served. Requests then take
+     * effect and are answered out of order, as on a broker's thread pools. With 0 they keep their
+     * order. */
     int64_t reorder_us;
-    /* Of a group's first commits to a topic that wait together, some then undo the others. */
+    /* When a group's first commits to a topic wait at the same time, some of them erase the others,
+     * as on a real broker. */
     bool racing_commits;
     uint64_t seed;
 } mqrt_sandbox_options;
 
-/* It has no nodes yet. */
+/* The new sandbox has no nodes. */
 mqrt_sandbox *mqrt_sandbox_new(const mqrt_sandbox_options *options, mqrt_clock clock);
 void mqrt_sandbox_free(mqrt_sandbox *sandbox);
 
-/* The options in force. All but `version_4` and `seed` may be changed at any time. */
+/* The current options. All except `version_4` and `seed` may be changed at any time. */
 mqrt_sandbox_options *mqrt_sandbox_settings(mqrt_sandbox *sandbox);
 
 /* ---- Nodes ---------------------------------------------------------------------------------- */
@@ -49,11 +51,11 @@ mqrt_sandbox_options *mqrt_sandbox_settings(mqrt_sandbox *sandbox);
 /* An `address` is "host:port", as clients will dial it. Every name server knows every broker. */
 mqrt_node *mqrt_sandbox_add_namesrv(mqrt_sandbox *sandbox, const char *address);
 
-/* The master of `name`, such as "broker-a", which must be new. */
+/* Adds the master of broker `name`, such as "broker-a". The name must be new. */
 mqrt_node *mqrt_sandbox_add_broker(mqrt_sandbox *sandbox, const char *name, const char *address);
 
-/* A replica of that master. It has the master's topics and messages, members and locks of its own,
- * and a copy of the offsets that is refreshed every 10 s. */
+/* Adds a replica of that master. It shares the master's topics and messages. It has its own members
+ * and locks, and a copy of the offsets that is refreshed every 10 s. */
 mqrt_node *mqrt_sandbox_add_replica(mqrt_node *master, const char *address);
 
 /* The node at `address`, alive or not, and the master of `name`; NULL if there is none. */
@@ -63,16 +65,16 @@ mqrt_node *mqrt_sandbox_master(const mqrt_sandbox *sandbox, const char *name);
 const char *mqrt_node_address(const mqrt_node *node);
 bool mqrt_node_is_alive(const mqrt_node *node);
 
-/* Closes the node's connections. A broker leaves the route at once, and forgets its members and
- * locks; with `lose_commits`, also the commits since it last saved them, which it does every 5 s.
- * It keeps its messages. Killing a dead node does nothing. */
+/* Closes the node's connections. A broker leaves the route at once, and loses its members and
+ * locks. With `lose_commits` it also loses the commits since its last save; it saves every 5 s. It
+ * keeps its messages. Killing a dead node does nothing. */
 void mqrt_node_kill(mqrt_node *node, bool lose_commits);
 
-/* Brings a dead node back, at `address`, or where it was if that is NULL. */
+/* Restarts a dead node at `address`, or at its old address if that is NULL. */
 void mqrt_node_restart(mqrt_node *node, const char *address);
 
-/* A dead master loses the last `count` records of its log, whatever their topics. Restarted at
- * another address, it is a replica that was behind and has taken over. */
+/* A dead master loses the last `count` records of its log, whatever their topics. Restarting it at
+ * another address then simulates a fail-over to a replica that was behind. */
 void mqrt_node_lose_messages(mqrt_node *master, int64_t count);
 
 /* A replica lacks the last `count` records of its master's log, and copies no more messages or
@@ -82,47 +84,49 @@ void mqrt_node_catch_up(mqrt_node *replica);
 
 /* ---- The driver's side ---------------------------------------------------------------------- */
 
-/* Tells the time, before anything else is done with the sandbox. A step back is ignored. */
+/* Sets the time. Call it before each use of the sandbox. An earlier time than the last is
+ * ignored. */
 void mqrt_sandbox_set_clock(mqrt_sandbox *sandbox, mqrt_clock clock);
 
-/* Does what is due. Call it after feeding the sandbox and at its deadline; then drain the effects.
- */
+/* Runs the timers that are due. Call it after giving the sandbox input, and at its deadline. Then
+ * take the effects. */
 void mqrt_sandbox_run(mqrt_sandbox *sandbox);
 
 /* When mqrt_sandbox_run is next needed, in steady microseconds, or MQRT_NEVER. It is in the past
- * while effects wait. Any function may bring it forward. */
+ * while there are effects to take. Any function may make it earlier. */
 int64_t mqrt_sandbox_deadline(const mqrt_sandbox *sandbox);
 
 /* A client at `peer` ("host:port") has connected to `node`. The driver picks the id, which is
  * never 0 and never used twice. False if the node is dead: refuse the connection. */
 bool mqrt_sandbox_accept(mqrt_node *node, uint64_t connection_id, const char *peer);
 
-/* What became of a connection. One that the sandbox has closed meanwhile is ignored. It takes
- * `frame`, which a reader gave. */
+/* Report that a frame arrived, or that the client closed the connection. A connection that the
+ * sandbox has already closed is ignored. The sandbox takes ownership of `frame`, which came from a
+ * reader. */
 void mqrt_sandbox_received(mqrt_sandbox *sandbox, uint64_t connection_id, mqrt_frame *frame);
 void mqrt_sandbox_closed(mqrt_sandbox *sandbox, uint64_t connection_id);
 
-/* It may name a connection that the driver has closed meanwhile. */
+/* An effect may name a connection that the driver has already closed. */
 typedef struct mqrt_sandbox_effect {
     enum mqrt_sandbox_effect_kind {
         MQRT_SANDBOX_WRITE, /* Write `bytes`, which are exactly one frame. */
-        MQRT_SANDBOX_CLOSE, /* Close it. The sandbox expects no word back. */
+        MQRT_SANDBOX_CLOSE, /* Close the connection. Do not report that to the sandbox. */
     } kind;
     uint64_t connection;
-    mqrt_buf bytes; /* Now the driver's. */
+    mqrt_buf bytes; /* The driver now owns these. */
 } mqrt_sandbox_effect;
 
 /* Takes the next effect; false if there is none. */
 bool mqrt_sandbox_next_effect(mqrt_sandbox *sandbox, mqrt_sandbox_effect *effect);
 
-/* ---- Behind the protocol's back ------------------------------------------------------------- */
+/* ---- Direct access, without requests --------------------------------------------------------- */
 
 /* A queue is named by topic, broker name and id. These work on dead brokers too. What they return
  * is borrowed until the sandbox is next changed. */
 
-/* Creates `topic` on the broker named `broker` (NULL: on every one), or resizes it. Queues that
- * go keep their messages, and have them again if they come back. Returns NULL, or a static sentence
- * on what is wrong with the arguments. */
+/* Creates `topic` on the broker named `broker` (NULL: on every broker), or resizes it. A queue that
+ * is removed keeps its messages, and has them again if it is added back. Returns NULL, or a static
+ * sentence on what is wrong with the arguments. */
 const char *mqrt_sandbox_set_topic(mqrt_sandbox *sandbox, const char *broker, const char *topic,
                                    int32_t queues);
 
@@ -133,7 +137,7 @@ void mqrt_node_delete_topic(mqrt_node *broker, const char *topic);
 void mqrt_node_set_perm(mqrt_node *broker, const char *topic, int32_t perm);
 
 typedef struct mqrt_group_settings {
-    bool exists; /* Locks and offsets may use the name of a group that does not. */
+    bool exists; /* Locks and offsets may also use the name of a group that does not exist. */
     bool no_consuming, no_broadcasting, no_notices;
     int64_t retry_queues, max_retries;
 } mqrt_group_settings;
@@ -156,17 +160,17 @@ bool mqrt_sandbox_queue_at(const mqrt_sandbox *sandbox, const char *topic, size_
 
 typedef struct mqrt_sandbox_message {
     const char *topic;
-    const char *broker;  /* NULL: the topic's queues take turns, and `queue_id` is ignored. */
-    int32_t queue_id;    /* Negative: that broker's queues take turns. */
+    const char *broker;  /* NULL: round-robin over all queues, ignoring `queue_id`. */
+    int32_t queue_id;    /* Negative: round-robin over that broker's queues. */
     int32_t sys_flag;    /* The codec, if `body` is compressed. */
     mqrt_str body;       /* May be empty. */
     mqrt_str properties; /* See mqrt_properties_add. UNIQ_KEY is added if missing; DELAY works. */
-    int64_t stored_ms;   /* To backdate it; 0 means now. Keep a queue's times in order. */
+    int64_t stored_ms;   /* The store time; 0 means now. Keep a queue's times in order. */
 } mqrt_sandbox_message;
 
-/* Stores a message as a send would, and wakes held pulls. Returns NULL, or a static sentence: no
- * such topic or queue, or a limit. `queue` and `record`, unless NULL, tell where it went; a delayed
- * message has the offset -1. */
+/* Stores a message as a send would, and wakes held pulls. Returns NULL, or a static sentence: there
+ * is no such topic or queue, or the message is over a limit. `queue` and `record` are optional, and
+ * receive where the message was stored. A delayed message has the offset -1. */
 const char *mqrt_sandbox_append(mqrt_sandbox *sandbox, const mqrt_sandbox_message *message,
                                 mqrt_queue *queue, mqrt_record *record);
 
@@ -190,14 +194,16 @@ void mqrt_sandbox_set_offset(mqrt_sandbox *sandbox, const char *group, const mqr
 /* The client id of each connection of the group on that broker, in order of joining; then NULL. */
 const char *mqrt_node_member_at(const mqrt_node *broker, const char *group, size_t index);
 
-/* Who holds an unexpired lock on the queue's master, under the name `group`; NULL if nobody. */
+/* The client that holds the queue's lock for `group` on the master. NULL if the lock is free or has
+ * expired. */
 const char *mqrt_sandbox_lock_holder(const mqrt_sandbox *sandbox, const char *group,
                                      const mqrt_queue *queue);
 
-/* What is left for `group` to do in `topic`: messages at or past its stored offsets (all of a queue
- * that has none, or one past its end), in the topic and in its retry topics; those popped and not
- * acknowledged; and those still waiting out a delay. At 0, every message is done, filtered out or
- * dead. */
+/* How many messages of `topic` the group still has to consume. It counts three kinds. First,
+ * messages at or past the stored offsets, in the topic and its retry topics; a queue counts in full
+ * if it has no stored offset, or one past its end. Second, messages that were popped and not
+ * acknowledged. Third, messages that are still delayed. At 0, every message is done, filtered out
+ * or a dead letter. */
 int64_t mqrt_sandbox_backlog(const mqrt_sandbox *sandbox, const char *group, const char *topic);
 
 /* Sets how the group consumes `topic` when it asks the broker for its queues, as request 401. */
