@@ -7,13 +7,13 @@
 
 void mqrt_broken(const char *file, int line, const char *condition)
 {
-    fprintf(stderr, "mqrt: internal error at %s:%d: %s does not hold\n", file, line, condition);
+    fprintf(stderr, "mqrt: internal error at %s:%d: %s is false\n", file, line, condition);
     abort();
 }
 
 void mqrt_out_of_memory(void)
 {
-    fputs("mqrt: out of memory; what was not committed will come again\n", stderr);
+    fputs("mqrt: out of memory; uncommitted messages will be delivered again\n", stderr);
     _Exit(1);
 }
 

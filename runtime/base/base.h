@@ -25,14 +25,14 @@
 #define MQRT_CHECK(condition) ((condition) ? (void)0 : mqrt_broken(__FILE__, __LINE__, #condition))
 void mqrt_broken(const char *file, int line, const char *condition) __attribute__((noreturn));
 
-/* These never return NULL. Out of memory the process says so and exits 1, which loses nothing:
- * what was not committed comes again. Release their results with free(). */
+/* These never return NULL. When memory runs out, the process prints a message and exits with 1. No
+ * message is lost: what was not committed is delivered again. Release the results with free(). */
 void *mqrt_alloc(size_t bytes) __attribute__((returns_nonnull)); /* Zeroed. */
 void *mqrt_realloc(void *block, size_t bytes) __attribute__((returns_nonnull));
 char *mqrt_strdup(const char *text) __attribute__((returns_nonnull));
 char *mqrt_format(const char *format, ...) MQRT_PRINTF(1, 2) __attribute__((returns_nonnull));
 
-/* The same end, for memory that a library could not get. */
+/* Exits in the same way. For a library's failed allocation. */
 void mqrt_out_of_memory(void) __attribute__((noreturn));
 
 #define MQRT_NEW(type) ((type *)mqrt_alloc(sizeof(type)))

@@ -1,4 +1,4 @@
-/* Growing bytes. A zeroed buffer is empty and ready. */
+/* A growable byte buffer. A zeroed buffer is empty and ready to use. */
 #ifndef MQRT_BUF_H
 #define MQRT_BUF_H
 

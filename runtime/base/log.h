@@ -1,4 +1,4 @@
-/* Log levels. What writes a line is the driver's business. */
+/* Log levels. The driver writes the lines. */
 #ifndef MQRT_LOG_H
 #define MQRT_LOG_H
 

@@ -1,4 +1,4 @@
-/* A borrowed run of bytes. It has no terminator, and may hold NULs. */
+/* A borrowed string of bytes. It has no terminator, and may contain NULs. */
 #ifndef MQRT_STR_H
 #define MQRT_STR_H
 
@@ -37,7 +37,8 @@ bool mqrt_str_has(mqrt_str str, const char *part);
  * is absent, so `while (rest.at)` visits every part. */
 mqrt_str mqrt_str_split(mqrt_str *rest, char separator);
 
-/* False, leaving `value` alone, unless all of `str` is a decimal integer that fits. */
+/* Parses `str`, all of which must be a decimal integer that fits. On failure, returns false and
+ * does not change `value`. */
 bool mqrt_str_to_int(mqrt_str str, int64_t *value);
 
 /* A terminated copy, for the caller to free. */

@@ -18,7 +18,7 @@ static void put(mqrt_timers *timers, size_t place, mqrt_timer *timer)
 }
 
 /* Moves `timer` up or down from the free `place` to where it belongs. */
-static void settle(mqrt_timers *timers, size_t place, mqrt_timer *timer)
+static void sift(mqrt_timers *timers, size_t place, mqrt_timer *timer)
 {
     for (; place > 1 && earlier(timer, at(timers, place / 2)); place /= 2)
         put(timers, place, at(timers, place / 2));
@@ -60,7 +60,7 @@ void mqrt_timer_set(mqrt_timers *timers, mqrt_timer *timer, int64_t due, mqrt_ti
         MQRT_PUSH(timers->heap, timer);
         timer->place = timers->heap.count;
     }
-    settle(timers, timer->place, timer);
+    sift(timers, timer->place, timer);
 }
 
 void mqrt_timer_cancel(mqrt_timers *timers, mqrt_timer *timer)
@@ -69,6 +69,6 @@ void mqrt_timer_cancel(mqrt_timers *timers, mqrt_timer *timer)
         return;
     mqrt_timer *last = timers->heap.at[--timers->heap.count];
     if (last != timer)
-        settle(timers, timer->place, last);
+        sift(timers, timer->place, last);
     timer->place = 0;
 }

@@ -8,12 +8,12 @@
 typedef struct mqrt_timer mqrt_timer;
 typedef void mqrt_timer_fn(mqrt_timer *timer);
 
-/* Embed it in its owner, zeroed. Cancel it before the owner goes. */
+/* Embed it in its owner, zeroed. Cancel it before the owner is freed. */
 struct mqrt_timer {
     mqrt_timer_fn *fire;
     int64_t due;
     uint64_t serial;
-    size_t place; /* In the heap, from 1; 0 while not set. */
+    size_t place; /* Its position in the heap, from 1; 0 while it is not set. */
 };
 
 /* Zeroed, it is empty and ready. */

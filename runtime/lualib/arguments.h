@@ -1,4 +1,4 @@
-/* mqrt.extra, for functions that are written in C. */
+/* The checks of mqrt.runtime.extra, for functions that are written in C. */
 #ifndef MQRT_LIB_ARGUMENTS_H
 #define MQRT_LIB_ARGUMENTS_H
 

@@ -1,15 +1,14 @@
 #include "lualib/encoder.h"
 
 #include "lualib/exact.h"
-#include "lualib/json/view.h"
-#include "lualib/message/message.h"
 
 #include <stdlib.h>
 
 enum { SLOTS_PER_LEVEL = LUA_MINSTACK, PATH_MAX_STEPS = 8 };
 
-/* A map's first values wait on the stack beside their keys, and its others are looked up again, so
- * that the stack has room for a large map. Maps this small are also sorted by insertion. */
+/* The first values of a map stay on the stack beside their keys. The other values are looked up
+ * again, so that the stack has room for a large map. Maps up to this size are sorted by
+ * insertion. */
 enum { SMALL_MAP_KEYS = 16 };
 
 /* Pushes a path like ".items[2].price". */
@@ -101,7 +100,7 @@ static void sort_keys(mqrt_key *keys, size_t count)
 /* The keys of one map. They are in the encoder's buffer, which inner maps may move. */
 typedef struct key_list {
     size_t offset, count;
-    int top; /* Of the stack, before the keys were pushed. */
+    int top; /* The top of the stack before the keys were pushed. */
 } key_list;
 
 static mqrt_key *keys_of(const mqrt_encoder *encoder, key_list list)
@@ -140,7 +139,7 @@ static inline void write_mark(mqrt_encoder *encoder, char mark)
         mqrt_buf_add_char(encoder->out, mark);
 }
 
-/* Writes a field as it was read, if its table remembers that. */
+/* Writes a field with its original bytes, if its table has them. See exact.h. */
 static bool write_exact(mqrt_encoder *encoder, int key, int value)
 {
     mqrt_str bytes =
@@ -202,7 +201,7 @@ void mqrt_encoder_write_more_entries(mqrt_encoder *encoder, int table, int conta
     write_entries(encoder, table, container, list);
 }
 
-/* Its keys are 1 to n. An empty table is an array only if it is marked as one. */
+/* An array's keys are 1 to n. An empty table is an array only if it is marked as one. */
 static bool is_array(lua_State *L, int table, size_t *count)
 {
     if (lua_rawlen(L, table) == 0 && !mqrt_value_has_mark(L, table, MQRT_ARRAY_MARK))
@@ -231,16 +230,16 @@ static void write_table(mqrt_encoder *encoder, int table)
         lua_pop(L, 1);
 }
 
-static void write_view_as_table(mqrt_encoder *encoder, int view)
+static void write_userdata_as_table(mqrt_encoder *encoder, int index)
 {
     lua_State *L = encoder->L;
-    mqrt_view_push_members(L, view);
+    luaL_callmeta(L, index, MQRT_TO_TABLE);
     encoder->exact_is_used = mqrt_exact_is_used(L);
     write_table(encoder, lua_gettop(L));
     lua_pop(L, 1);
 }
 
-static void write_nested(mqrt_encoder *encoder, int index, void (*write)(mqrt_encoder *, int))
+void mqrt_encoder_write_nested(mqrt_encoder *encoder, int index, void (*write)(mqrt_encoder *, int))
 {
     lua_State *L = encoder->L;
     luaL_checkstack(L, SLOTS_PER_LEVEL, NULL);
@@ -264,17 +263,16 @@ void mqrt_encoder_write(mqrt_encoder *encoder, int index)
         (type == LUA_TLIGHTUSERDATA && mqrt_value_is_null(L, index))) {
         syntax->scalar(encoder, index, type);
     } else if (type == LUA_TTABLE) {
-        write_nested(encoder, index, write_table);
-    } else if (mqrt_view_test(L, index)) {
-        write_nested(encoder, index, syntax->view ? syntax->view : write_view_as_table);
-    } else if (mqrt_message_push_fields(L, index)) {
-        write_nested(encoder, lua_gettop(L), write_table);
+        mqrt_encoder_write_nested(encoder, index, write_table);
+    } else if (!syntax->userdata || !syntax->userdata(encoder, index)) {
+        if (type != LUA_TUSERDATA || luaL_getmetafield(L, index, MQRT_TO_TABLE) == LUA_TNIL)
+            mqrt_encoder_refuse(encoder, lua_pushfstring(L, "a %s", lua_typename(L, type)));
         lua_pop(L, 1);
-    } else {
-        mqrt_encoder_refuse(encoder, lua_pushfstring(L, "a %s", lua_typename(L, type)));
+        mqrt_encoder_write_nested(encoder, index, write_userdata_as_table);
     }
 
-    /* The output is outside the state's memory cap, and shared tables can multiply it. */
+    /* The output does not count towards the state's memory cap, and a table that is referred to
+     * many times is written many times. */
     if (encoder->out->size > MQRT_ENCODED_MAX_BYTES)
         mqrt_encoder_refuse(encoder, lua_pushfstring(L, "more than the limit of %d MiB",
                                                      MQRT_ENCODED_MAX_BYTES >> 20));

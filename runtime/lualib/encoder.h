@@ -1,5 +1,6 @@
-/* Walks a Lua value for JSON and msgpack, so that both agree on what is an array, write keys in the
- * same order and refuse the same things in the same words. Metamethods are not consulted. */
+/* Walks a Lua value for both JSON and msgpack. So the two agree on what is an array, write keys in
+ * the same order, and give the same errors. A table's metamethods are ignored. A userdata is
+ * written as the table that its MQRT_TO_TABLE metamethod returns. */
 #ifndef MQRT_LIB_ENCODER_H
 #define MQRT_LIB_ENCODER_H
 
@@ -12,8 +13,8 @@ typedef struct mqrt_nest {
     struct mqrt_nest *outer;
     const void *container;
     int depth;
-    int exact;           /* Where the fields that it remembers are on the stack; or 0. */
-    int key;             /* In a map, where the key is on the stack; or 0. */
+    int exact;           /* The stack index of its exact fields (see exact.h), or 0. */
+    int key;             /* In a map, the stack index of the key; otherwise 0. */
     lua_Integer element; /* In an array, the position; or 0. */
 } mqrt_nest;
 
@@ -21,7 +22,7 @@ typedef struct mqrt_encoder {
     lua_State *L;
     mqrt_buf *out;
     mqrt_nest *nest;
-    /* The rest is the walk's own. */
+    /* The fields below are private to encoder.c. */
     const struct mqrt_syntax *syntax;
     mqrt_buf *keys;
     bool exact_is_used;
@@ -47,17 +48,20 @@ typedef struct mqrt_syntax {
     void (*scalar)(mqrt_encoder *encoder, int index, int type);
     void (*open)(mqrt_encoder *encoder, bool is_array, size_t count);
     void (*key)(mqrt_encoder *encoder, const mqrt_key *key, int container);
-    /* If this is NULL, a view is written as the table of its members. */
-    void (*view)(mqrt_encoder *encoder, int index);
+    /* Optional. Writes a userdata in a way of its own, or returns false for the usual way. */
+    bool (*userdata)(mqrt_encoder *encoder, int index);
     char separator, array_end, map_end; /* 0 where the format has none. */
 } mqrt_syntax;
 
 /* Pushes the value at `index` as a string in `syntax`, and returns that string's bytes. */
 mqrt_str mqrt_encode(lua_State *L, int index, const mqrt_syntax *syntax);
 
-/* For a syntax that writes views. These write a value; the elements of `table` from `first` to
- * `last`; and the entries of `table` as the last of the view at `container`. */
+/* For a syntax's `userdata` function. These write, in order: any value; a container, by calling
+ * `write` one level deeper; the elements of `table` from `first` to `last`; and the entries of
+ * `table`, as the last entries of the userdata at `container`. */
 void mqrt_encoder_write(mqrt_encoder *encoder, int index);
+void mqrt_encoder_write_nested(mqrt_encoder *encoder, int index,
+                               void (*write)(mqrt_encoder *, int));
 void mqrt_encoder_write_elements(mqrt_encoder *encoder, int table, lua_Integer first,
                                  lua_Integer last);
 void mqrt_encoder_write_more_entries(mqrt_encoder *encoder, int table, int container,

@@ -2,15 +2,15 @@
 
 #include <stdlib.h>
 
-/* Whether a chunk is of mqrt's own Lua library, in a checkout or installed. */
+/* Whether a chunk belongs to mqrt's own Lua library, in a checkout or installed. */
 static bool is_library(mqrt_str source)
 {
     return mqrt_str_has(source, "lua/mqrt.lua") || mqrt_str_has(source, "lua/mqrt/") ||
            mqrt_str_has(source, "5.4/mqrt.lua") || mqrt_str_has(source, "5.4/mqrt/");
 }
 
-/* The library only passes a script's values on, so the fault is that of the first caller outside.
- */
+/* The library only passes on a script's values, so an error points to the first caller outside the
+ * library. */
 static int level_of_script(lua_State *L)
 {
     lua_Debug frame;
@@ -120,7 +120,7 @@ static int close_scratch(lua_State *L)
 
 mqrt_buf *mqrt_scratch_push(lua_State *L)
 {
-    /* A coroutine that dies of an error closes nothing, hence __gc. */
+    /* A coroutine that ends with an error closes nothing, so __gc is needed too. */
     static const luaL_Reg methods[] = {
         {"__close", close_scratch}, {"__gc", free_scratch}, {NULL, NULL}};
 

@@ -7,8 +7,11 @@
 
 #include <lauxlib.h>
 
-/* Of tables within tables, in JSON and msgpack alike. */
+/* The deepest nesting of tables, in both JSON and msgpack. */
 #define MQRT_VALUE_MAX_DEPTH 128
+
+/* The metamethod of a userdata that stands for a table. It returns that table, for encoders. */
+#define MQRT_TO_TABLE "__totable"
 
 /* Raises at the line of the calling script. The format is that of lua_pushfstring. */
 _Noreturn void mqrt_raise(lua_State *L, const char *format, ...);
@@ -63,7 +66,8 @@ bool mqrt_is_utf8(mqrt_str text);
 /* Pushes `require(module)`. */
 void mqrt_value_require(lua_State *L, const char *module);
 
-/* `require(module)[field]`, by which one of our C modules lends a table of its functions. */
+/* Returns `require(module)[field]`, a pointer through which one of our C modules exports
+ * functions. */
 const void *mqrt_value_require_pointer(lua_State *L, const char *module, const char *field);
 
 #endif

@@ -143,7 +143,7 @@ describe("a failing machine:", function()
     process.run({ "prlimit", "--pid", child.pid, "--as=" .. pages * 4096 }):succeed()
     cluster.client:send("t", { ("x"):rep(3 << 20) })
     assert.equal(1, child:wait())
-    assert.matches("out of memory; what was not committed will come again", child.stderr)
+    assert.matches("out of memory; uncommitted messages will be delivered again", child.stderr)
     assert.same({ { "0" }, 1 }, { child.lines, cluster.client:lag("g", "t") })
   end)
 

@@ -1,8 +1,8 @@
-/* `mqrt.native.http`: one blocking request on libcurl. mqrt.http has checked it, and makes sense of
- * the answer. Each Lua state has a handle of its own, which keeps its connections alive.
+/* `mqrt.native.http`: one blocking request with libcurl. mqrt.http checks the request and
+ * interprets the response. Each Lua state has its own handle, which keeps its connections alive.
  *
- * Whatever a request holds belongs to the client's userdata, so that an error may leave at any
- * point. libcurl's callbacks touch no Lua. */
+ * The client's userdata owns all of a request's resources, so an error may be raised at any point.
+ * libcurl's callbacks do not use Lua. */
 #include "base/buf.h"
 
 #include <curl/curl.h>
@@ -24,12 +24,12 @@ typedef struct sink {
 
 typedef struct client {
     CURL *curl;
-    bool timed_out; /* The last request did. */
+    bool timed_out; /* The last request timed out. */
 
     /* The rest belongs to one request. */
     struct curl_slist *headers;
     bool may_resend;
-    int sendings;
+    int send_count;
     sink head, body;
     char error[CURL_ERROR_SIZE];
 } client;
@@ -56,13 +56,13 @@ static size_t take_header(char *line, size_t size, size_t count, void *context)
     return take(line, size, count, head);
 }
 
-/* If a kept connection closes before any answer, libcurl sends the request again on a new one. The
- * server may have acted on the first, so the script must decide that. */
+/* If a reused connection closes before any response, libcurl sends the request again on a new one.
+ * The server may have acted on the first request, so only GET and HEAD are resent. */
 static int before_sending(void *context, char *peer, char *local, int peer_port, int local_port)
 {
     client *self = context;
     (void)peer, (void)local, (void)peer_port, (void)local_port;
-    return self->sendings++ && !self->may_resend ? CURL_PREREQFUNC_ABORT : CURL_PREREQFUNC_OK;
+    return self->send_count++ && !self->may_resend ? CURL_PREREQFUNC_ABORT : CURL_PREREQFUNC_OK;
 }
 
 static curl_socket_t open_socket(void *context, curlsocktype purpose, struct curl_sockaddr *address)
@@ -82,7 +82,7 @@ static void reset(client *self)
     *self = (client){.curl = self->curl, .timed_out = self->timed_out};
 }
 
-/* Stays on the stack until the request ends, since libcurl borrows the body. */
+/* The string stays on the stack until the request ends, since libcurl borrows the body. */
 static mqrt_str push_string(lua_State *L, const char *name)
 {
     mqrt_str str = {0};
@@ -121,8 +121,8 @@ static bool has_changed(lua_State *L, const char *path)
     return changed;
 }
 
-/* A handle keeps parsed authorities, TLS sessions and connections, each of which would outlive the
- * trust in an authority. So it is replaced when the certificates change. */
+/* A handle caches parsed CA certificates, TLS sessions and connections. These would go on trusting
+ * a CA that was removed, so the handle is replaced when the certificates change. */
 static void set_trust(lua_State *L, client *self)
 {
     const char *file = push_string(L, "ca_file").at, *folder = push_string(L, "ca_folder").at;
@@ -152,7 +152,7 @@ static void set_transport(lua_State *L, client *self)
 #endif
     check(L, curl_easy_setopt(curl, CURLOPT_URL, push_string(L, "url").at));
     check(L, curl_easy_setopt(curl, CURLOPT_TIMEOUT_MS, read_positive(L, "timeout_ms")));
-    check(L, curl_easy_setopt(curl, CURLOPT_NOSIGNAL, 1L)); /* Signals are not for threads. */
+    check(L, curl_easy_setopt(curl, CURLOPT_NOSIGNAL, 1L)); /* Signals are unsafe with threads. */
 #if CURL_AT_LEAST_VERSION(7, 87, 0)
     /* Otherwise a request that has timed out still waits for the look-up of its host. */
     check(L, curl_easy_setopt(curl, CURLOPT_QUICK_EXIT, 1L));
@@ -160,7 +160,7 @@ static void set_transport(lua_State *L, client *self)
     check(L, curl_easy_setopt(curl, CURLOPT_TCP_KEEPALIVE, 1L));
     check(L, curl_easy_setopt(curl, CURLOPT_ERRORBUFFER, self->error));
     check(L, curl_easy_setopt(curl, CURLOPT_OPENSOCKETFUNCTION, open_socket));
-    if (self->timed_out) { /* The host's first address may accept and then stay silent. */
+    if (self->timed_out) { /* The host's first address may accept connections but never respond. */
         check(L, curl_easy_setopt(curl, CURLOPT_DNS_CACHE_TIMEOUT, 0L));
         check(L, curl_easy_setopt(curl, CURLOPT_DNS_SHUFFLE_ADDRESSES, 1L));
     }

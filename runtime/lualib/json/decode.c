@@ -83,7 +83,7 @@ void mqrt_json_push_scalar(lua_State *L, const char *text, const mqrt_json_node 
 /* ---- Tables --------------------------------------------------------------------------------- */
 
 /* The elements of an array usually have the same keys in the same order. So the keys of one element
- * wait on the stack, and the next element uses them again. */
+ * stay on the stack, and the next element uses them again. */
 enum { RECENT_KEYS = 16 };
 
 /* Those keys, a table and a key for each level, and what the innermost value needs. */
@@ -92,8 +92,8 @@ enum { STACK_SLOTS = RECENT_KEYS + 2 * MQRT_VALUE_MAX_DEPTH + LUA_MINSTACK };
 typedef struct decoder {
     lua_State *L;
     const char *text;
-    int array_mark;    /* Where it is on the stack. The recent keys follow it. */
-    size_t key_number; /* Counts keys, and goes back at each element of an array. */
+    int array_mark;    /* Its stack index. The recent keys follow it. */
+    size_t key_number; /* Counts keys. It is reset for each element of an array. */
     const mqrt_json_node *recent_keys[RECENT_KEYS];
 } decoder;
 
@@ -177,7 +177,7 @@ void mqrt_json_push_decoded(lua_State *L, const char *text, mqrt_json_node *node
     lua_settop(L, d.array_mark);
 }
 
-/* The nodes of a small text are on the C stack, where the collector has no work with them. */
+/* The nodes of a small text are on the C stack, so they cost the garbage collector nothing. */
 enum { SMALL_TEXT_NODES = 1024 };
 
 static mqrt_json_node *push_room(lua_State *L, size_t count, void *small_room)

@@ -59,7 +59,7 @@ mqrt_str mqrt_json_encode(lua_State *L, int index)
                                        .scalar = write_scalar,
                                        .open = write_opening,
                                        .key = write_key,
-                                       .view = mqrt_json_write_view,
+                                       .userdata = mqrt_json_write_view,
                                        .separator = ',',
                                        .array_end = ']',
                                        .map_end = '}'};

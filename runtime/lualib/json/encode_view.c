@@ -8,8 +8,8 @@ typedef struct splice {
     int index;
     const mqrt_view *view;
     uint32_t copied;       /* The text before this offset is written, or left out. */
-    uint32_t previous_end; /* Of the last member that was visited, or of the opening bracket. */
-    lua_Integer written;   /* Members. */
+    uint32_t previous_end; /* The end of the last visited member, or of the opening bracket. */
+    lua_Integer written;   /* How many members are written. */
 } splice;
 
 /* Ends the run at `end`, and starts the next at `resume`. */
@@ -38,8 +38,8 @@ static void write_edited(splice *s, const mqrt_json_node *value)
     lua_settop(L, top);
 }
 
-/* `first` is the key, or in an array the value. A member that is removed takes the comma before it
- * along; if no member is written before it, the comma after it. */
+/* `first` is the key, or in an array the value. Removing a member also removes the comma before it,
+ * or the comma after it if no earlier member was written. */
 static void visit(splice *s, const mqrt_json_node *first, const mqrt_json_node *value)
 {
     if (value->is_removed) {
@@ -80,7 +80,8 @@ static bool is_deeper_than(const char *text, mqrt_json_node *node, int levels)
     return false;
 }
 
-/* The text was within the limit on depth. It can pass the limit only if it is now placed deeper. */
+/* The text was within the limit on depth. It can exceed the limit only if it is now nested
+ * deeper. */
 static void check_depth(const mqrt_encoder *encoder, const mqrt_view *view)
 {
     int depth = encoder->nest->depth, depth_in_text = 0;
@@ -91,7 +92,7 @@ static void check_depth(const mqrt_encoder *encoder, const mqrt_view *view)
         mqrt_encoder_refuse_depth(encoder);
 }
 
-void mqrt_json_write_view(mqrt_encoder *encoder, int index)
+static void write_view(mqrt_encoder *encoder, int index)
 {
     const mqrt_view *view = lua_touserdata(encoder->L, index);
     mqrt_json_node *node = view->node;
@@ -107,4 +108,12 @@ void mqrt_json_write_view(mqrt_encoder *encoder, int index)
     if (view->has_added)
         write_added(&s);
     cut(&s, node->end, node->end);
+}
+
+bool mqrt_json_write_view(mqrt_encoder *encoder, int index)
+{
+    if (!mqrt_view_test(encoder->L, index))
+        return false;
+    mqrt_encoder_write_nested(encoder, index, write_view);
+    return true;
 }

@@ -18,10 +18,12 @@ typedef struct mqrt_json_tokens {
 enum { MQRT_JSON_FLOAT_MAX_BYTES = 32 };
 
 typedef struct mqrt_json_library {
-    /* NULL unless the text has a token, is UTF-8, closes its strings and has no control character
-     * in them. The result belongs to the thread, and the next call overwrites it. */
+    /* Returns NULL if the text has no token, is not UTF-8, or has a string that is not closed or
+     * that contains a control character. The result belongs to the thread, and the next call
+     * overwrites it. */
     const mqrt_json_tokens *(*find_tokens)(const char *text, size_t size);
-    /* Reads a JSON number, which something other than a digit follows. It may give infinity. */
+    /* Reads a JSON number, which must be followed by a byte that is not a digit. It may return
+     * infinity. */
     double (*read_float)(const char *text, size_t size);
     /* Writes the shortest digits that read back, as "-1.25e+02", and returns the size. */
     size_t (*write_float)(double value, char *to);

@@ -62,8 +62,9 @@ void mqrt_json_remember_number(lua_State *L, int table, const char *text,
 /* From 1e-6 up to 1e21 a float is written without an exponent, as in JavaScript. */
 enum { PLAIN_MIN_EXPONENT = -6, PLAIN_MAX_EXPONENT = 20 };
 
-/* Writes a price or the like, and returns 0 for any other float. No two decimals of 15 digits give
- * the same float, so one that reads back is the shortest. */
+/* A fast path for a float below 1e9 with at most six decimals, such as a price. Returns 0 for any
+ * other float. No two decimals of 15 digits give the same float, so digits that read back correctly
+ * are the shortest. */
 static size_t format_short_float(double value, char *to)
 {
     enum { SCALE = 1000000 };

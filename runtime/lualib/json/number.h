@@ -7,13 +7,13 @@
 /* Pushes an integer or a float; or the digits of an integer that does not fit in 64 bits. */
 void mqrt_json_push_number(lua_State *L, const char *text, const mqrt_json_node *node);
 
-/* The stack ends with a key and the value of `node`, which is any node. If that value is a number
- * that Lua does not hold exactly, this has `table` remember its text. See exact.h. */
+/* The stack ends with a key and the value of `node`, which may be any node. If that value is a
+ * number that Lua cannot hold exactly, `table` remembers its text. See exact.h. */
 void mqrt_json_remember_number(lua_State *L, int table, const char *text,
                                const mqrt_json_node *node);
 
-/* Writes a finite `value` in the shortest digits that read back the same, and as a float, in at
- * most MQRT_JSON_FLOAT_MAX_BYTES. Returns the size. */
+/* Writes a finite `value` as a float, with the fewest digits that read back as the same value. It
+ * takes at most MQRT_JSON_FLOAT_MAX_BYTES. Returns the size. */
 size_t mqrt_json_format_float(lua_State *L, double value, char *to);
 
 #endif

@@ -1,5 +1,5 @@
-/* JSON's grammar, over tokens that are already found. The text is a Lua string, so a NUL ends it,
- * and no rule accepts a NUL: that is the only check for the end. */
+/* JSON's grammar, over tokens that are already found. The text is a Lua string, so it ends with a
+ * NUL. No rule accepts a NUL, so no other check for the end is needed. */
 #include "lualib/json/parse.h"
 
 #include "lualib/json/tokens.h"

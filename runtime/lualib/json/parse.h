@@ -9,13 +9,14 @@
  * an object by each key and its value. The first byte of its text gives a node's type. */
 typedef struct mqrt_json_node {
     uint32_t start, end;
-    uint32_t span : 27; /* This node and all within it, so `node + node->span` follows them. */
+    /* Counts this node and all inside it, so `node + node->span` is the next sibling. */
+    uint32_t span : 27;
     /* A string with an escape, or a number with an exponent or over MQRT_JSON_SHORT_NUMBER bytes.
      */
     uint32_t is_complex : 1;
     /* The rest is for views. */
     uint32_t has_view : 1;
-    uint32_t has_edits : 1; /* At any depth within it. */
+    uint32_t has_edits : 1; /* Something inside it, at any depth, was edited. */
     uint32_t is_replaced : 1;
     uint32_t is_removed : 1;
 } mqrt_json_node;
@@ -28,10 +29,10 @@ typedef struct mqrt_json_document {
     mqrt_json_node *root;
 } mqrt_json_document;
 
-/* Gives memory for `count` nodes, and pushes one value, which may own that memory. */
+/* Returns memory for `count` nodes, and pushes one value, which may own that memory. */
 typedef mqrt_json_node *mqrt_json_push_room(lua_State *L, size_t count, void *context);
 
-/* Parses the string at `index`, or raises with the position of its first fault. It calls
+/* Parses the string at `index`, or raises with the position of its first error. It calls
  * `push_room` once, and leaves that value on the stack. */
 mqrt_json_document mqrt_json_parse_nodes(lua_State *L, int index, mqrt_json_push_room *push_room,
                                          void *context);

@@ -1,5 +1,5 @@
-/* Finds the tokens of text that simdjson refuses: text that is not UTF-8, which scripts may read,
- * and text with a damaged string, whose position the error must give. */
+/* Finds the tokens of text that simdjson rejects. Scripts may read text that is not UTF-8. And for
+ * text with a damaged string, the error must give the position. */
 #ifndef MQRT_JSON_TOKENS_H
 #define MQRT_JSON_TOKENS_H
 

@@ -8,7 +8,7 @@
  * keeps every one of them alive. Only the view of the whole text has TEXT. */
 enum { ATTACHMENTS = 1, TEXT };
 
-/* A container that is searched this far this often gets an index. */
+/* A container gets an index after LONG_SEARCHES searches of more than LONG_SEARCH_STEPS steps. */
 enum { LONG_SEARCH_STEPS = 32, LONG_SEARCHES = 4 };
 
 enum { FIRST_ATTACHMENTS = 4, ARRAY_ATTACHMENTS = 16 };
@@ -133,7 +133,7 @@ static inline bool key_is(lua_State *L, const char *text, const mqrt_json_node *
            memcmp(text + key->start + 1, name.at, name.size) == 0;
 }
 
-/* Of repeated keys the last counts, as in `decode`. */
+/* If a key is repeated, the last one wins, as in `decode`. */
 static mqrt_json_node *find_named(lua_State *L, int index, mqrt_view *self, mqrt_str name)
 {
     mqrt_json_node *found = NULL;
@@ -301,7 +301,7 @@ static void set_added(lua_State *L, mqrt_view *self)
     lua_rawset(L, 2);
 }
 
-/* Whether the value is the scalar that the text has, whose spelling is then kept. */
+/* Whether the new value equals the scalar in the text. If so, the original text is kept. */
 static bool is_as_in_text(lua_State *L, const mqrt_view *self, const mqrt_json_node *node)
 {
     if (mqrt_json_is_container(self->text, node))
@@ -322,8 +322,8 @@ static void set_node(lua_State *L, const mqrt_view *self, mqrt_json_node *node)
     node->is_replaced = is_replaced;
 }
 
-/* An array has no gaps: nil removes its last element, and makes any other null. Returns the length
- * that it will have. */
+/* An array has no gaps: assigning nil removes the last element, and sets any other element to null.
+ * Returns the new length. */
 static uint32_t prepare_element(lua_State *L, const mqrt_view *self)
 {
     lua_Integer position = position_of(L, 2);
@@ -425,10 +425,21 @@ static int describe(lua_State *L)
     return 1;
 }
 
+static int to_table(lua_State *L)
+{
+    mqrt_view_push_members(L, 1);
+    return 1;
+}
+
 /* The address is also the metatable's key in the registry. */
 static const luaL_Reg metamethods[] = {
-    {"__index", get_member}, {"__newindex", set_member}, {"__len", get_length},
-    {"__pairs", list_pairs}, {"__tostring", describe},   {NULL, NULL},
+    {"__index", get_member},
+    {"__newindex", set_member},
+    {"__len", get_length},
+    {"__pairs", list_pairs},
+    {"__tostring", describe},
+    {MQRT_TO_TABLE, to_table},
+    {NULL, NULL},
 };
 
 static void push_metatable(lua_State *L)

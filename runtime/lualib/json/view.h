@@ -11,11 +11,12 @@ typedef struct mqrt_view {
     mqrt_json_node *node;
     struct mqrt_view *parent; /* NULL in the view of the whole text, which holds the nodes. */
     bool is_array, has_added, has_index;
-    bool has_repeats; /* Of keys. It is known only with an index. */
+    bool has_repeats; /* A key is repeated. This is known only once there is an index. */
     uint8_t long_searches;
     /* The rest is for arrays. Positions count from 1. */
     uint32_t length, length_in_text;
-    /* The element that was found last, from which a loop goes on, and its distance from `node`. */
+    /* The element that was found last, and its distance from `node`. A loop continues from
+     * there. */
     uint32_t last_position, last_distance;
 } mqrt_view;
 

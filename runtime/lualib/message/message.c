@@ -1,9 +1,9 @@
-/* The message userdata. This is the hot path, so a message costs two Lua objects and no more: its
- * body, as a string that `msg.body` only pushes, and a userdata with the small rest. It has no
- * finalizer, and every other field becomes a Lua value only when it is read. */
+/* The message userdata. This is the hot path, so a message costs only two Lua objects: a string for
+ * its body, and a userdata for everything else. It has no finalizer, and the other fields become
+ * Lua values only when they are read. */
 #include "lualib/message/message.h"
 
-#include "lualib/fields.h"
+#include "lualib/fields/fields.h"
 #include "lualib/json/view.h"
 #include "lualib/message/properties.h"
 #include "remoting/wire/codec.h"
@@ -96,7 +96,7 @@ static void push_properties(lua_State *L, const message *self)
     mqrt_value_mark(L, -1, MQRT_RECEIVED_MARK);
     mqrt_str rest = part_of(self, PROPERTIES), name, value;
     while (mqrt_properties_next(&rest, &name, &value)) {
-        /* Of two properties with one name the first counts, as in mqrt_properties_get. */
+        /* If a name is repeated, the first value wins, as in mqrt_properties_get. */
         mqrt_value_push_str(L, name);
         lua_pushvalue(L, -1);
         if (lua_rawget(L, -3) == LUA_TNIL) {
@@ -180,7 +180,7 @@ static void push_field(lua_State *L, int index, field which)
     /* clang-format on */
 }
 
-/* `msg.json` is another reading of the body, so it is not among the fields. */
+/* `msg.json` is a view of the body, so it is not among the fields. */
 static int push_json(lua_State *L, int index)
 {
     if (lua_getiuservalue(L, index, JSON) != LUA_TNIL)
@@ -198,8 +198,8 @@ static int push_json(lua_State *L, int index)
 
 static int read_field(lua_State *L)
 {
-    /* The upvalues are the fields' names and "json". Short strings are interned, so addresses tell
-     * them. */
+    /* The upvalues are the fields' names and "json". Short strings are interned, so comparing
+     * addresses is enough. */
     const void *name = lua_topointer(L, 2);
     if (lua_topointer(L, lua_upvalueindex(FIELDS + 1)) == name)
         return push_json(L, 1);
@@ -256,9 +256,19 @@ static int describe(lua_State *L)
     return 1;
 }
 
-/* The address is also the metatable's key in the registry, which spares a look-up by name. */
+static int to_table(lua_State *L)
+{
+    return mqrt_message_push_fields(L, 1);
+}
+
+/* The address is also the metatable's key in the registry, which avoids a look-up by name. */
 static const luaL_Reg metamethods[] = {
-    {"__newindex", write_field}, {"__pairs", list_fields}, {"__tostring", describe}, {NULL, NULL}};
+    {"__newindex", write_field},
+    {"__pairs", list_fields},
+    {"__tostring", describe},
+    {MQRT_TO_TABLE, to_table},
+    {NULL, NULL},
+};
 
 void mqrt_message_push_metatable(lua_State *L)
 {
@@ -319,8 +329,8 @@ static const char *push_body(lua_State *L, const mqrt_record *record)
     return error;
 }
 
-/* A retry names the topic that it came from. One that was popped does not, but then its queue is
- * of that topic. */
+/* A retry has a property with its original topic. A popped retry does not, but its queue belongs to
+ * that topic. */
 static mqrt_str original_topic(const mqrt_record *record, mqrt_str queue_topic)
 {
     if (!mqrt_str_starts(record->topic, MQRT_RETRY_PREFIX))

@@ -1,6 +1,7 @@
-/* `mqrt.native.message`: messages that no worker claimed. One that a spec describes is written as a
- * real record and read back, so it cannot differ from what a handler gets in production. */
-#include "lualib/fields.h"
+/* `mqrt.native.message`: builds and decodes messages outside a worker. A message that a spec
+ * describes is written as a real record and read back, so it is the same as what a handler gets in
+ * production. */
+#include "lualib/fields/fields.h"
 #include "lualib/message/message.h"
 #include "lualib/message/outgoing.h"
 #include "lualib/message/properties.h"
@@ -60,7 +61,8 @@ static mqrt_str parse_host(const char *text, char bytes[HOST_MAX_BYTES])
     return (mqrt_str){bytes, size + sizeof ordered};
 }
 
-/* Pushes scratch with the properties. The upvalue counts the ids made up, so that each differs. */
+/* Pushes a scratch buffer with the properties. The upvalue counts generated ids, so that each is
+ * unique. */
 static mqrt_str push_properties(lua_State *L, int table, const char *retry_topic)
 {
     mqrt_buf *out = mqrt_scratch_push(L);
@@ -82,7 +84,7 @@ static void read_numbers(lua_State *L, int table, mqrt_record *record)
 {
     record->retries = (int32_t)mqrt_fields_count(L, table, "retries", INT32_MAX, 0);
     record->offset = mqrt_fields_count(L, table, "offset", INT64_MAX, 0);
-    /* Either time stands in for the other. */
+    /* If only one of the two times is given, it is used for both. */
     int64_t stored_ms = mqrt_fields_count(L, table, "stored_ms", INT64_MAX, time(NULL) * 1000);
     record->born_ms = mqrt_fields_count(L, table, "born_ms", INT64_MAX, stored_ms);
     record->stored_ms = mqrt_fields_count(L, table, "stored_ms", INT64_MAX, record->born_ms);

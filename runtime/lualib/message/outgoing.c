@@ -1,6 +1,6 @@
 #include "lualib/message/outgoing.h"
 
-#include "lualib/fields.h"
+#include "lualib/fields/fields.h"
 #include "lualib/json/view.h"
 #include "lualib/message/message.h"
 #include "lualib/message/properties.h"
@@ -10,11 +10,11 @@
 #include <strings.h>
 
 enum {
-    COMPRESS_FROM_BYTES = 4096, /* As Java's producer. */
+    COMPRESS_FROM_BYTES = 4096, /* The same as Java's producer. */
     DELAY_MAX_S = 366 * 24 * 3600,
 };
 
-/* Pushes the message at `index` as a table, whichever way it was given. */
+/* Pushes the message at `index` as a table, whichever form it was given in. */
 static void push_table(lua_State *L, int index)
 {
     static const char *const names[] = {"body",  "tag",          "keys",     "properties",
@@ -50,7 +50,7 @@ static mqrt_str push_plain_body(lua_State *L, int table)
     return body;
 }
 
-/* Of the value on top. */
+/* The codec that the value on top of the stack names. */
 static mqrt_codec codec_named(lua_State *L)
 {
     static const struct {

@@ -1,6 +1,6 @@
 #include "lualib/message/properties.h"
 
-#include "lualib/fields.h"
+#include "lualib/fields/fields.h"
 #include "remoting/wire/record.h"
 
 #include <stdlib.h>

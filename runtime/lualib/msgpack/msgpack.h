@@ -1,5 +1,5 @@
-/* Lua values as msgpack, which is how they cross between states and over the control socket.
- * Functions that take a state raise, so call them with no lock held and no bare block in hand. */
+/* Lua values as msgpack, which carries them between states and over the control socket. Functions
+ * that take a state may raise, so hold no lock and no unowned memory when you call them. */
 #ifndef MQRT_LIB_MSGPACK_H
 #define MQRT_LIB_MSGPACK_H
 
@@ -9,7 +9,8 @@
 #include <msgpack/pack.h>
 
 /* Pushes the value at `index` as a string of msgpack, and returns that string's bytes. Raises for
- * what is not plain data: a function, a thread, a foreign userdata, a cycle, too deep a nest. */
+ * what is not plain data: a function, a thread, an unknown userdata, a cycle, or too deep
+ * nesting. */
 mqrt_str mqrt_msgpack_encode(lua_State *L, int index);
 
 /* Pushes the one value that `bytes` holds. Raises if they are damaged. A nil by itself stays nil;

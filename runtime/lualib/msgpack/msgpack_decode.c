@@ -12,16 +12,17 @@
 
 typedef struct reader {
     lua_State *L;
-    size_t unclaimed;   /* Each entry takes a byte, so all tables together cannot claim more. */
-    mqrt_str timestamp; /* The type and the data of the last that was read. */
+    /* How many more entries the tables may claim: each needs at least a byte. */
+    size_t unclaimed;
+    mqrt_str timestamp; /* The type and data of the last timestamp that was read. */
 } reader;
 
-/* All that the parser need keep of a value, which itself is on the stack: an array's length, or
- * which kind of value it is that Lua does not hold exactly. */
+/* What the parser keeps about a value, which itself is on the Lua stack. It is an array's length,
+ * or the kind of a value that Lua cannot hold exactly. */
 typedef lua_Integer summary;
 enum { LARGE_INTEGER = -1, TIMESTAMP = -2 };
 
-/* What no Lua integer can hold comes as its digits, since a float would round it. */
+/* A value too large for a Lua integer becomes a string of digits, since a float would round it. */
 static summary push_unsigned(lua_State *L, uint64_t value)
 {
     if (value <= INT64_MAX)

@@ -1,5 +1,5 @@
-/* Cuts a stream into msgpack values. A parser that builds nothing finds where each ends, going on
- * from where it stopped, so that a value which trickles in is still scanned only once. */
+/* Splits a stream into msgpack values. A parser that builds nothing finds the end of each value. It
+ * resumes where it stopped, so a value that arrives in many pieces is scanned only once. */
 #include "lualib/msgpack/msgpack.h"
 #include "lualib/value.h"
 
@@ -51,7 +51,7 @@ static bool push_next(lua_State *L, unpacker *self, size_t start)
     if (unfinished)
         return false;
 
-    /* Where the scanner failed the decoder fails too, and says why. */
+    /* If the scanner failed, the decoder fails too, and gives the reason. */
     size_t end = status < 0 ? bytes.size : self->scanned;
     mqrt_msgpack_decode(L, (mqrt_str){bytes.at + start, end - start});
     if (lua_isnil(L, -1)) {
@@ -69,7 +69,7 @@ static int feed(lua_State *L)
     if (self->broken)
         mqrt_raise(L, "invalid msgpack: the stream was damaged earlier");
 
-    self->broken = true; /* Unless nothing below raises. */
+    self->broken = true; /* Cleared at the end, if nothing raises. */
     mqrt_buf_add(&self->pending, mqrt_value_str(L, 2));
     lua_newtable(L);
     size_t start = 0;

@@ -1,7 +1,7 @@
-/* The Lua face of a store. Each function has the store and its clock as upvalues. */
+/* The Lua functions of a store. Each has the store and its clock as upvalues. */
 #include "lualib/shared/shared.h"
 
-#include "lualib/fields.h"
+#include "lualib/fields/fields.h"
 #include "lualib/msgpack/msgpack.h"
 #include "lualib/shared/store.h"
 
@@ -9,7 +9,7 @@
 
 enum { STORE = lua_upvalueindex(1), CLOCK = lua_upvalueindex(2) };
 
-/* Thirty thousand years: as good as never, and far from overflowing in microseconds. */
+/* Thirty thousand years. It stands for "never", and does not overflow in microseconds. */
 static const double FOREVER_S = 1e12;
 
 static mqrt_shared *check_store(lua_State *L)
@@ -137,8 +137,8 @@ static int collect(lua_State *L)
     return 0;
 }
 
-/* Replaces the clock on top with the table of functions, and returns the empty place of the
- * reference that they share. */
+/* Replaces the clock on top with the table of functions. Returns the slot, still empty, for their
+ * shared reference to the store. */
 static mqrt_shared **push_functions(lua_State *L)
 {
     static const luaL_Reg functions[] = {

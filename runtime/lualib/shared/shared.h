@@ -11,7 +11,7 @@ typedef struct mqrt_shared mqrt_shared;
 
 mqrt_shared *mqrt_shared_new(void);
 
-/* Gives up the caller's reference. The store goes once no Lua state has it either. */
+/* Releases the caller's reference. The store is freed when no Lua state refers to it either. */
 void mqrt_shared_free(mqrt_shared *store);
 
 /* Replaces the function on top of the stack, a steady clock that returns seconds, with the table

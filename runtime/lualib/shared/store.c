@@ -1,5 +1,5 @@
-/* A chained hash table. Taking the lock drops whatever has expired, so the rest of the file never
- * meets an expired entry, and their room is always free. */
+/* A chained hash table. Taking the lock removes the expired entries, so the other functions never
+ * see one, and expired entries use none of the limit. */
 #include "lualib/shared/store.h"
 
 #include "base/timer.h"

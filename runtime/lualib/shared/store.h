@@ -27,7 +27,7 @@ typedef enum mqrt_store_status {
     MQRT_STORE_OVERFLOW,
 } mqrt_store_status;
 
-/* Takes one more reference, for mqrt_shared_free to give up. */
+/* Takes one more reference, for mqrt_shared_free to release. */
 void mqrt_store_retain(mqrt_shared *store);
 
 /* Append msgpack: the value of `key` or nil, and a map of everything. */
@@ -38,7 +38,8 @@ void mqrt_store_dump(mqrt_shared *store, int64_t now, mqrt_buf *out);
 mqrt_store_status mqrt_store_set(mqrt_shared *store, int64_t now, mqrt_str key,
                                  const mqrt_stored *value, int64_t expiry);
 
-/* Adds `number` to the value of `key`, and leaves the sum in it. `expiry` is for a new key only. */
+/* Adds `number` to the value of `key`, and sets `number` to the sum. `expiry` applies only to a new
+ * key. */
 mqrt_store_status mqrt_store_add(mqrt_shared *store, int64_t now, mqrt_str key, mqrt_stored *number,
                                  int64_t expiry);
 

@@ -1,4 +1,4 @@
-/* `mqrt.native.simdjson`: the functions of script/lib/json/library.h.
+/* `mqrt.native.simdjson`: the functions of lualib/json/library.h.
  *
  * Only simdjson's first stage runs, as under its On-Demand API. The second stage would convert
  * every string and number, forget where each was in the text, and refuse some JSON that scripts

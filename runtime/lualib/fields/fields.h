@@ -10,7 +10,7 @@
 _Noreturn void mqrt_fields_refuse(lua_State *L, int index, const char *what,
                                   const char *const *names);
 
-/* Raises so if the table has a key that is not among `names`. */
+/* Raises that error if the table has a key that is not among `names`. */
 void mqrt_fields_check(lua_State *L, int table, const char *what, const char *const *names);
 
 /* Pushes a field, and says whether it is there. A JSON view is pushed as a table. */
@@ -22,7 +22,7 @@ _Noreturn void mqrt_fields_mistyped(lua_State *L, const char *name, const char *
 /* Borrows from the table. */
 mqrt_str mqrt_fields_string(lua_State *L, int table, const char *name, const char *otherwise);
 
-/* From 0 to `max`. */
+/* Reads a whole number from 0 to `max`. */
 int64_t mqrt_fields_count(lua_State *L, int table, const char *name, int64_t max,
                           int64_t otherwise);
 

@@ -1,4 +1,4 @@
-#include "lualib/fields.h"
+#include "lualib/fields/fields.h"
 
 #include "lualib/json/view.h"
 
