@@ -2,13 +2,13 @@
 # make demo            runs an example on the sandbox broker
 # make test            runs every spec, or those of SPECS="spec/unit spec/sim/x_spec.lua"
 # make clusters        keeps real brokers up for such runs to share
-# make lint, format    checks the source; lays it out
+# make lint, format    checks the source; formats it
 # make install         into PREFIX, under DESTDIR; also uninstall
 # make dist, deb       packages
 # make fuzz, campaign, soak, bench    the long runs
 #
 # SANITIZE=address, SANITIZE=thread or JITTER=1 builds and tests in a folder of its own. WERROR=1
-# makes warnings errors. The targets that run something first install the packages that they lack.
+# makes warnings errors. The targets that run something first install any missing packages.
 
 VERSION := 0.1.0
 BUILD := build$(if $(SANITIZE),/$(SANITIZE))$(if $(JITTER),/jitter)
@@ -29,7 +29,7 @@ MAKEFLAGS += --no-print-directory
 LUA ?= lua5.4
 CFLAGS ?= $(if $(SANITIZE),-O1,-O2 -flto=auto) -g
 CXXFLAGS ?= $(CFLAGS)
-# From version 6 on it has the longer name.
+# From version 6, the package is called msgpack-c.
 MSGPACK := $(shell pkg-config --exists msgpack-c 2>/dev/null && echo msgpack-c || echo msgpack)
 SHARED_PACKAGES := $(MSGPACK) zlib liblz4 libzstd
 COMMAND_PACKAGES := lua5.4 libuv
@@ -57,8 +57,8 @@ all: $(BUILD)/mqrt $(BUILD)/mqrt.so $(PLUGINS)
 $(BUILD)/mqrt: $(SHARED_OBJECTS) $(call built_in,driver/uv cli) $(BUILD)/modules.o $(if $(JITTER),$(BUILD)/spec/fixtures/jitter.o)
 	$(LINK) -o $@ $^ $(call libs,$(SHARED_PACKAGES) $(COMMAND_PACKAGES)) -lhttp_parser
 
-# Modules take the Lua API from their host. They are never unloaded, so that a leak's report can
-# still name their functions, and the threads that use them keep their code.
+# Modules take the Lua API from their host. They are never unloaded, so that a leak report can still name
+# their functions, and threads that still run their code do not crash.
 link_module = mkdir -p $(@D) && $(LINK) -shared -Wl,-z,nodelete -o $@ $^ $(call libs,$(1))
 
 $(BUILD)/mqrt.so: $(SHARED_OBJECTS) $(call objects,lualib/digest lualib/simdjson)
@@ -109,7 +109,7 @@ CORES := $(shell getconf _NPROCESSORS_ONLN)
 SPECS ?= spec $(wildcard examples)
 FUZZ_SECONDS ?= 10
 
-# Building is a second make, since pkg-config must not be asked before the packages are there.
+# Building runs a second make, since pkg-config works only after the packages are installed.
 prepare = @tools/need build $(1) && $(MAKE) -s $(if $(filter -j%,$(MAKEFLAGS)),,-j$(CORES)) all
 
 demo:
@@ -151,7 +151,7 @@ soak:
 	$(call prepare,test)
 	@$(SPEC_ENV) lua5.4 spec/soak/main.lua
 
-# Breaks the core's rules in turn, and expects the campaign to notice.
+# Breaks each of the core's rules, and expects the campaign to detect that.
 mutants:
 	$(call prepare)
 	@lua5.4 spec/campaign/mutants.lua

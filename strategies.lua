@@ -1,11 +1,11 @@
 -- Allocation strategies: which member of a group consumes which queues.
 --
--- A strategy is `function(group, me, queues, members, all_queues)`, and returns the queues that `me`
--- takes. It is asked about one topic at a time. Every member runs it alone, on the same sorted lists,
--- and nobody compares the answers. So it must be pure: no clock, no randomness, no state, no `pairs`.
--- `mqrt check` tests that.
+-- A strategy is `function(group, me, queues, members, all_queues)`, and returns the queues that `me` takes.
+-- It is called for one topic at a time. Every member runs it separately, on the same sorted lists, and
+-- nothing compares the results. So it must be pure: no clock, no randomness, no state, no `pairs`. `mqrt
+-- check` tests that.
 --
--- Members of different releases must agree too, so the results of these never change.
+-- Members that run different releases must agree too, so the results of these strategies never change.
 
 local expect = require "mqrt.config.expect"
 local names = require "mqrt.config.names"
@@ -51,7 +51,7 @@ local function set_of(queues)
   return set
 end
 
----What an inner strategy returned, which must never be mistaken for "no queues".
+---Checks what an inner strategy returned, so that an invalid result is never read as "no queues".
 ---@param result any
 ---@return mqrt.Queue[]
 local function checked(result)
@@ -61,7 +61,7 @@ local function checked(result)
   return result
 end
 
----Raises at the line that called `maker`, showing how it is called.
+---Unless `condition` holds, raises at the line that called `maker`, and shows how to call it.
 ---@param condition any
 ---@param maker function
 ---@param problem string?
@@ -87,25 +87,25 @@ end
 -- ---- Java's six --------------------------------------------------------------------------------
 -- Each gives exactly what the Java client's does, so the two can share a group.
 
----Each member takes a run of neighbouring queues. The default, here as in Java.
+---Each member takes a range of consecutive queues. This is the default, as in Java.
 ---@type mqrt.Strategy
 function strategies.averagely(_, me, queues, members)
-  local place = index_of(members, me)
-  if not place then
+  local position = index_of(members, me)
+  if not position then
     return {}
   end
   local each, spare = #queues // #members, #queues % #members
-  local before = (place - 1) * each + math.min(place - 1, spare)
-  local count = each + (place <= spare and 1 or 0)
+  local before = (position - 1) * each + math.min(position - 1, spare)
+  local count = each + (position <= spare and 1 or 0)
   return table.move(queues, before + 1, before + count, 1, {})
 end
 
----Queues are dealt out like cards, which spreads each member over the brokers.
+---Queues go to the members in turn (round-robin), which spreads each member over the brokers.
 ---@type mqrt.Strategy
 function strategies.by_circle(_, me, queues, members)
-  local place = index_of(members, me)
+  local position = index_of(members, me)
   return filter(queues, function(_, index)
-    return place and (index - 1) % #members + 1 == place
+    return position and (index - 1) % #members + 1 == position
   end)
 end
 
@@ -142,8 +142,8 @@ local function hash_ring(members, virtual_nodes)
   end
 end
 
----Members and queues are hashed onto a ring. Few queues move when members change, but loads are
----uneven; `sticky` is even as well.
+---Members and queues are hashed onto a ring. Few queues move when members change, but loads are uneven.
+---`sticky` also moves few queues, and has even loads.
 ---@param virtual_nodes integer? Points on the ring for each member; 10 by default.
 ---@return mqrt.Strategy
 function strategies.consistent_hash(virtual_nodes)
@@ -161,9 +161,9 @@ function strategies.consistent_hash(virtual_nodes)
   end, { java = true })
 end
 
----This member takes a fixed list, and it is for you to give every queue to exactly one member.
----Like Java's, it returns the whole list whatever it is asked. The runtime keeps those that exist in
----the topic at hand, so the member takes nothing of a topic that the list does not name.
+---This member takes a fixed list. You must give every queue to exactly one member. Like Java's, it always
+---returns the whole list. The runtime keeps only the queues that exist in the current topic, so the member
+---takes nothing from a topic that is not in the list.
 ---@param queues mqrt.Queue[]
 ---@return mqrt.Strategy
 function strategies.by_config(queues)
@@ -179,7 +179,7 @@ function strategies.by_config(queues)
   end, { java = true })
 end
 
----Only the queues of brokers named `room@name`, for one of `rooms`, are shared out.
+---Allocates only the queues of brokers named `room@name`, where `room` is one of `rooms`.
 ---@param rooms string[]
 ---@return mqrt.Strategy
 function strategies.by_machine_room(rooms)
@@ -189,16 +189,16 @@ function strategies.by_machine_room(rooms)
   need(is_list(rooms, is_text), strategies.by_machine_room, "rooms is a list of names")
   return traits.declare(function(_, me, queues, members)
     traits.uses_own_settings "by_machine_room"
-    local place = index_of(members, me)
+    local position = index_of(members, me)
     local ours = filter(queues, function(queue)
       return index_of(rooms, queue.broker:match("^([^@]*)@[^@]+@*$"))
     end)
-    if not place then
+    if not position then
       return {}
     end
     local each = #ours // #members
-    local mine = table.move(ours, (place - 1) * each + 1, place * each, 1, {})
-    mine[#mine + 1] = ours[each * #members + place] -- Those left over go one to a member.
+    local mine = table.move(ours, (position - 1) * each + 1, position * each, 1, {})
+    mine[#mine + 1] = ours[each * #members + position] -- Each remaining queue goes to a different member.
     return mine
   end, { java = true })
 end
@@ -226,8 +226,8 @@ local function group_by_room(items, room_of)
   return by_room, rooms
 end
 
----The members in each room share its queues by `inner`. Everyone shares those of a room that has no
----member. Every broker and member must have a room.
+---The members in each room divide its queues by `inner`. All members divide the queues of a room that has
+---no member. Every broker and member must have a room.
 ---@param inner mqrt.Strategy
 ---@param room_of_broker fun(broker: string): string?
 ---@param room_of_member fun(member: string): string?
@@ -263,8 +263,9 @@ end
 -- ---- Beyond Java -------------------------------------------------------------------------------
 -- Every member of the group must be mqrt to use these.
 
----Even loads, and few queues move when members come and go. Each queue is drawn to each member by a
----hash of the two names, and goes to the one that draws it most and still has room.
+---Even loads, and few queues move when members join and leave. Each pair of a queue and a member has a
+---score, from a hash of the two names. A queue goes to the member with the highest score that still has
+---room.
 ---@type mqrt.Strategy
 function strategies.sticky(_, me, queues, members)
   local weights = {}
@@ -276,7 +277,7 @@ end
 
 ---Like `sticky`, with loads in proportion to weights. A member of weight 0 takes nothing, unless all
 ---weigh 0.
----@param weight_of_member fun(member: string): number|string|nil A label's text will do; nil is 1.
+---@param weight_of_member fun(member: string): number|string|nil A number or a label's text; nil means 1.
 ---@return mqrt.Strategy
 function strategies.weighted(weight_of_member)
   need(expect.is_callable(weight_of_member), strategies.weighted, "weight_of_member is a function")
@@ -291,9 +292,9 @@ function strategies.weighted(weight_of_member)
   end
 end
 
----The last `count` queues that each broker has of each topic go to the canary members, while any is
----alive, and the others to the rest. Both sides share theirs by `inner`. A retry queue holds every
----member's failures, so all share those alike.
+---On each broker, the last `count` queues of each topic go to the canary members, if any is alive. The
+---other queues go to the other members. Each side divides its queues by `inner`. A retry queue holds every
+---member's failed messages, so all members divide the retry queues together.
 ---@param is_canary fun(member: string): any
 ---@param count integer
 ---@param inner mqrt.Strategy? `averagely` by default.
@@ -340,30 +341,30 @@ local function has_topic(queues, topic)
   return false
 end
 
----Runs `inner` on the queues of all topics at once. Topic by topic, the first members would get the
----odd queues of every one.
+---Runs `inner` on the queues of all topics at once. If it ran for each topic separately, the first members
+---would get the extra queues of every topic.
 ---@param inner mqrt.Strategy? `averagely` by default.
 ---@return mqrt.Strategy
 function strategies.across_topics(inner)
   inner = inner or strategies.averagely
   need(is_strategy(inner), strategies.across_topics, "inner is a strategy")
 
-  -- Each topic of a rebalance puts the same question to `inner`, so answers are kept for a second.
-  -- This is still pure: the keys hold all that an answer depends on, the time of a `switch` included.
-  local occasion, answers
+  -- In a rebalance, every topic calls `inner` with the same arguments, so results are cached for a second.
+  -- This is still pure: the keys have everything that a result depends on, including the time for a
+  -- `switch`.
+  local cache_scope, cache
   local function share_of_all(group, me, all_queues, members)
-    local present = table.concat({ traits.now(), group, me }, "\0")
-    if occasion ~= present then
-      occasion, answers = present, {}
+    local scope = table.concat({ traits.now(), group, me }, "\0")
+    if cache_scope ~= scope then
+      cache_scope, cache = scope, {}
     end
     local parts = { #members, table.concat(members, "\0") }
     for _, queue in ipairs(all_queues) do
       parts[#parts + 1] = names.queue(queue)
     end
-    local question = table.concat(parts, "\0")
-    answers[question] = answers[question]
-      or set_of(checked(inner(group, me, all_queues, members, all_queues)))
-    return answers[question]
+    local key = table.concat(parts, "\0")
+    cache[key] = cache[key] or set_of(checked(inner(group, me, all_queues, members, all_queues)))
+    return cache[key]
   end
 
   return traits.declare(function(group, me, queues, members, all_queues)
@@ -377,8 +378,8 @@ function strategies.across_topics(inner)
   end, {}, inner)
 end
 
----Changes from `old` to `new` at `time`, on every member at once. Deploy it at leisure before then;
----members that simply reloaded one by one would disagree in between, and leave queues unowned.
+---Changes from `old` to `new` at `time`, on every member at once. Deploy it at any time before then.
+---Without it, members that reload one by one would disagree for a while, and leave queues with no owner.
 ---@param time mqrt.Time Give it a zone, unless all members have the same one.
 ---@param old mqrt.Strategy
 ---@param new mqrt.Strategy

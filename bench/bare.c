@@ -1,5 +1,5 @@
 /* bare FILE: runs a Lua file in a plain state of the shared library that mqrt links. The lua5.4
- * command would not do as a yardstick, since it is built apart and linked statically. */
+ * command is not a fair baseline, since it is built separately and linked statically. */
 #include <err.h>
 #include <lauxlib.h>
 #include <lualib.h>

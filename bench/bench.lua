@@ -1,8 +1,8 @@
 -- What the sections of one run share: the settings, the broker and its backlogs.
 --
 -- A section is a file in sections/ that returns `{ title, run }`. `run(bench)` declares its rows with
--- `bench:row`, adds samples to them, and raises if a contender did the work wrongly. What it starts ends
--- with it.
+-- `bench:row`, adds samples to them, and raises if a contender did the work wrongly. Processes that a
+-- section starts are stopped when it ends.
 
 local Row = require "bench.row"
 local contenders = require "bench.contenders"

@@ -1,4 +1,4 @@
--- The headline as SVG: the first three rows of the drain section, a panel of bars for each.
+-- The main results as SVG: the first three rows of the drain section, a panel of bars for each.
 
 local contenders = require "bench.contenders"
 local tables = require "bench.tables"

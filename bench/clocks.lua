@@ -1,4 +1,4 @@
--- Finer measures than a child's `usage`, which counts CPU time in ticks of 10 ms.
+-- More precise measurements than a child's `usage`, which counts CPU time in ticks of 10 ms.
 
 local files = require "spec.support.files"
 local loop = require "spec.support.loop"

@@ -1,4 +1,5 @@
--- The benchmark's orders, and what its handlers must get from them. spec/support/peers/orders.lua has that work.
+-- The benchmark's orders, and the results that its handlers must compute from them. The handlers are in
+-- spec/support/peers/orders.lua.
 
 local json = require "mqrt.native.json"
 

@@ -1,5 +1,5 @@
 -- The file into which runs merge their sections: `{ sections = { [name] = section } }`, each as
--- `Bench:measure` gives it, with its `machine`. The headline's chart is drawn beside it.
+-- `Bench:measure` gives it, with its `machine`. The main chart is drawn beside it.
 
 local chart = require "bench.chart"
 local files = require "spec.support.files"

@@ -4,8 +4,9 @@
 --   bench:row("Messages per second"):at_least { times = 5, best_of = PEERS, text = "5× the best peer" }
 --   bench:row("Reload, ms"):below(50)
 --
--- A limit is a number, or `times` (1) the median of whichever column in `best_of` is hardest to beat,
--- `plus` (0) a margin. A target is judged only if all of those columns were measured.
+-- A limit is a number, or it is relative to the best median of the columns in `best_of`: that median
+-- multiplied by `times` (default 1), plus `plus` (default 0). A target is judged only if all of those
+-- columns were measured.
 
 local Row = {}
 Row.__index = Row

@@ -1,10 +1,10 @@
 -- `make bench`: measures sections, prints each beside its targets, and merges them into
 -- build/bench/results.json. docs/performance.md has the method. Settings come from the environment:
 --
---   ONLY=drain,steady   these sections alone
+--   ONLY=drain,steady   only these sections
 --   RUNS=3              samples of each figure
---   SCALE=0.1           that share of the messages and of the waits
---   WITH=mqrt,go        these contenders alone, by name ("java-warm") or by its first word
+--   SCALE=0.1           that fraction of the messages and of the waits
+--   WITH=mqrt,go        only these contenders, by name ("java-warm") or by its first word
 --   SHARED=1            the brokers of `make clusters`, which are up already but slower
 --   HOLD=1              afterwards keep the broker up, and print how to drain its backlogs by hand
 --

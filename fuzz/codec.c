@@ -1,5 +1,6 @@
-/* Two bytes of sysFlag, then a stored body. It inflates within the limit or leaves the buffer as it
- * was; and taken as a plain body, it survives its codec. */
+/* The input is two bytes of sysFlag, then a stored body. Decompression must stay within the limit
+ * or leave the buffer unchanged. Used as a plain body, it must be the same after compression and
+ * decompression. */
 #include "remoting/wire/codec.h"
 #include "fuzz.h"
 #include "remoting/wire/bytes.h"

@@ -1,5 +1,6 @@
-/* A stream of frames. It gives the same frames whether it is fed whole or read in pieces, and each
- * survives being encoded and decoded. The first byte seeds the sizes of the pieces. */
+/* A stream of frames. It must give the same frames whether it is fed whole or in pieces, and each
+ * frame must be the same after encoding and decoding. The first byte seeds the sizes of the
+ * pieces. */
 #include "fuzz.h"
 #include "remoting/wire/bytes.h"
 #include "remoting/wire/reader.h"

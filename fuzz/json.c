@@ -1,5 +1,5 @@
-/* RocketMQ's JSON. What parses can be written out and parsed to the same text again, and any bytes
- * can be written as a string. */
+/* RocketMQ's JSON. Text that parses must give the same text after it is written and parsed again.
+ * Any bytes can be written as a string. */
 #include "fuzz.h"
 #include "remoting/wire/queue.h"
 

@@ -1,5 +1,5 @@
--- A view and `decode` judge any text alike, and stay alike through edits. So do both ways of finding
--- tokens: a byte that is not UTF-8 makes simdjson refuse a text.
+-- A view and `decode` must accept the same texts, and stay equal after the same edits. Both ways of finding
+-- tokens must agree too: a byte that is not UTF-8 makes simdjson reject a text, which tests the other way.
 
 local function try(text)
   local model = require "spec.support.json_model"

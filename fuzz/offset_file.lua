@@ -1,4 +1,5 @@
--- Any bytes are offsets or are refused with a reason, and offsets survive being saved.
+-- Any bytes must parse as offsets or be rejected with a reason. Offsets must be the same after saving and
+-- loading.
 
 local function try(bytes)
   local offset_file = require "mqrt.runtime.offset_file"
@@ -22,7 +23,8 @@ return {
   try = try,
   FILE:format "",
   '{"format":"mqrt offsets","version":2,"namesrv":[],"started":[{"topic":"t","epoch_ms":1}],"offsets":['
-    .. '{"topic":"t","broker":"a","id":0,"offset":2,"last":{"offset":1,"stored_ms":1,"host_hash":1,"id_hash":1}}]}',
+    .. '{"topic":"t","broker":"a","id":0,"offset":2,'
+    .. '"last":{"offset":1,"stored_ms":1,"host_hash":1,"id_hash":1}}]}',
   FILE:format '{"topic":"\xDC","broker":"a","id":0,"offset":0}',
   FILE:format(ENTRY:format(0, 5) .. "," .. ENTRY:format(1, math.maxinteger)),
   "\xEF\xBB\xBF" .. FILE:format(ENTRY:format(0, 5)):gsub("\n", "\r\n"),

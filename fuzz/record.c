@@ -1,5 +1,5 @@
-/* The same bytes as stored records, as a batch, and as properties. What is read survives being
- * written and read again. */
+/* The input is read as stored records, as a batch, and as properties. What is read must be the same
+ * after it is written and read again. */
 #include "remoting/wire/record.h"
 #include "fuzz.h"
 

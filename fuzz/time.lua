@@ -1,4 +1,4 @@
--- Any text is a time or is refused with a reason, and a time's own spelling gives it back.
+-- Any text must parse as a time or be rejected with a reason. A formatted time must parse to the same time.
 
 local NOW = 1772355600
 

@@ -1,7 +1,7 @@
--- What scripts call. Sub-modules load on first use, and all that touches the outside goes through
--- mqrt.world. Reading an unknown name raises, so that a slip never passes for nil.
+-- The API that scripts call. Sub-modules load on first use, and all I/O goes through mqrt.runtime.world.
+-- Reading an unknown name raises, so that a typo is never read as nil.
 
--- Debian's plain `busted` is Lua 5.1, which would otherwise fail on some module's syntax.
+-- Debian's plain `busted` runs Lua 5.1, which would otherwise fail with a confusing syntax error.
 assert(_VERSION == "Lua 5.4", "mqrt needs Lua 5.4, not " .. _VERSION .. "; run busted --lua=lua5.4")
 
 local extra = require "mqrt.runtime.extra"
@@ -30,7 +30,7 @@ local LAZY = {
 }
 
 ---@generic T: table
----@param path string How a script spells the table.
+---@param path string The table's name in a script.
 ---@param fields T
 ---@param lazy? table<string, string[]>
 ---@return T
@@ -53,7 +53,7 @@ local function strict(path, fields, lazy)
   return setmetatable(fields, { __index = find })
 end
 
----Raises at the line of the script that called the caller.
+---Unless `ok`, raises at the line of the script that called this function's caller.
 ---@param ok any
 ---@param usage string
 ---@param value any
@@ -80,9 +80,9 @@ function mqrt.sleep(seconds, ...)
   world.current().sleep(seconds)
 end
 
----Stops the process as SIGTERM does. The running handler goes on to its end.
+---Stops the process as SIGTERM does. The running handler still finishes.
 function mqrt.stop(...)
-  -- It may itself be a handler or a hook, and then gets a message or a queue.
+  -- mqrt.stop may itself be used as a handler or a hook, and then gets a message or a queue.
   local first = ...
   expect(type(first) ~= "number" and type(first) ~= "string", "mqrt.stop takes no exit code or reason", first)
   world.current().stop()
@@ -109,7 +109,7 @@ function mqrt.send(topic, message, ...)
   return id, err
 end
 
----With no loader, as under `dofile`, the caller's file stands for the script.
+---Without a loader, as under `dofile`, paths are relative to the caller's file.
 ---@param source string The caller's chunk name.
 ---@return fun(path: string): string?, string?
 local function read_beside(source)
@@ -119,8 +119,8 @@ local function read_beside(source)
   end
 end
 
----A file's text, or its exact bytes. Read while the script loads, the file is watched, and a change
----reloads the script.
+---A file's text, or its exact bytes. A file that is read while the script loads is watched, and a change to
+---it reloads the script.
 ---@param path string Relative to the script's folder.
 ---@param mode? "text"|"binary" "text" by default.
 ---@return string
@@ -146,7 +146,11 @@ function mqrt.counter(name, n, ...)
   extra.refuse("mqrt.counter(name, n)", n, ...)
   local is_name = type(name) == "string" and #name <= 200 and name:find "^[%a_][%w_]*$"
   expect(is_name, "a counter's name is up to 200 letters, digits and underscores", name)
-  expect(n == nil or type(n) == "number" and n >= 0 and n < math.huge, "a counter grows by 0 or more", n)
+  expect(
+    n == nil or type(n) == "number" and n >= 0 and n < math.huge,
+    "a counter's increment must be 0 or more",
+    n
+  )
   world.current().counter(name, n or 1)
 end
 
@@ -200,7 +204,7 @@ mqrt.http = strict("mqrt.http", {
   ---@param request mqrt.HttpRequest
   ---@return mqrt.HttpResponse? response On 2xx.
   ---@return string? err
-  ---@return mqrt.HttpResponse? response Otherwise, if there was one.
+  ---@return mqrt.HttpResponse? response On any other status.
   request = function(request, ...)
     extra.refuse("mqrt.http.request(request)", request, ...)
     return world.current().http(request)

@@ -1,4 +1,4 @@
--- The headline: a backlog of small messages. chart.lua draws it.
+-- The main result: a backlog of small messages. chart.lua draws it.
 
 local contenders = require "bench.contenders"
 

@@ -1,5 +1,5 @@
--- The drain with `--metrics`, against the same without. A drain is over before a scrape would be due, so
--- this is the cost of keeping the figures.
+-- The drain with and without `--metrics`. A drain ends before a scrape would be due, so this measures the
+-- cost of updating the metrics.
 
 local contenders = require "bench.contenders"
 local ports = require "spec.support.ports"

@@ -1,4 +1,4 @@
--- One queue's backlog, which a client with one pull in flight reads no faster than the round trip allows.
+-- One queue's backlog. For a client with one pull in flight, the round trip limits the speed.
 
 local contenders = require "bench.contenders"
 local process = require "spec.support.process"

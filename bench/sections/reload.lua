@@ -1,4 +1,4 @@
--- Reloading under a steady load: how soon new code runs, and whether many reloads leave anything behind.
+-- Reloading under a steady load: how soon new code runs, and whether many reloads leak anything.
 
 local files = require "spec.support.files"
 local loop = require "spec.support.loop"

@@ -1,5 +1,5 @@
--- The broker is killed and restarted under two members of each contender, all at once. It is a broker of
--- this section's own, so that the others keep a warm one.
+-- The broker is killed and restarted while two members of each contender run. This section has its own
+-- broker, so that the other sections' broker stays warm.
 
 local Team = require "bench.team"
 local loop = require "spec.support.loop"

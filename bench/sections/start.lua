@@ -1,5 +1,5 @@
--- From the spawn to the first message, with a backlog waiting. Much of it is the broker's, which writes two
--- files for a group that is new to it.
+-- The time from starting the process to the first message, with a backlog waiting. Much of it is spent in
+-- the broker, which writes two files for a new group.
 
 local contenders = require "bench.contenders"
 local loop = require "spec.support.loop"

@@ -1,5 +1,5 @@
--- A steady trickle. Every contender stays up on a topic of its own, and they are fed in turn, so that none
--- competes with another for the cores.
+-- A low, steady rate. Every contender keeps running on its own topic. They get messages one after another,
+-- so that they do not compete for the cores.
 
 local contenders = require "bench.contenders"
 local loop = require "spec.support.loop"

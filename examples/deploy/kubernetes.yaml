@@ -49,7 +49,7 @@ spec:
       labels: { app: billing }
       annotations: { prometheus.io/scrape: "true", prometheus.io/port: "9464" }
     spec:
-      # Well above handoff_timeout, so that the last commit and on_stop have their time too.
+      # Much longer than handoff_timeout, to leave time for the last commit and on_stop.
       terminationGracePeriodSeconds: 60
       securityContext: { runAsNonRoot: true, runAsUser: 65534 }
       containers:
@@ -78,7 +78,7 @@ spec:
             requests: { cpu: 100m, memory: 128Mi }
           securityContext: { readOnlyRootFilesystem: true, allowPrivilegeEscalation: false }
           volumeMounts:
-            # The whole folder: a file mounted with subPath is never updated.
+            # Mount the whole folder: a file mounted with subPath is never updated.
             - { name: script, mountPath: /etc/mqrt, readOnly: true }
             - { name: run, mountPath: /run/mqrt }
       volumes:

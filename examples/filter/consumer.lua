@@ -14,7 +14,8 @@ return mqrt.consumer {
 
   handler = function(msg)
     if mqrt.json.decode(msg.body).cents >= LARGE_CENTS then
-      -- Returned, a failed send is a retry: the order is done only once a broker has the copy.
+      -- Returning the result makes a failed send a retry. So the order is done only when a broker has the
+      -- copy.
       return mqrt.send("large_orders", msg)
     end
   end,

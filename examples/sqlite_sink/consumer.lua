@@ -1,4 +1,4 @@
--- Stores orders in SQLite, a batch at a time. A message can come twice, so the order's id is the
+-- Stores orders in SQLite, a batch at a time. A message can arrive twice, so the order's id is the
 -- primary key and a second copy changes nothing.
 --
 --   echo '{"id": 1, "cents": 950}' | ORDERS_DB=orders.db mqrt --sandbox consumer.lua
@@ -11,7 +11,7 @@ local BUSY_MS, OUTAGE_SECONDS = 200, 2
 
 local sqlite, db
 
--- The message as a row of SQL, or nil if it is no order.
+-- The message as a row of SQL, or nil if it is not an order.
 local function row_of(msg)
   local ok, order = pcall(mqrt.json.decode, msg.body)
   if
@@ -29,7 +29,7 @@ local function store(rows)
   local added, err =
     db:execute("INSERT INTO orders VALUES " .. table.concat(rows, ", ") .. " ON CONFLICT DO NOTHING")
   if not added then
-    -- The messages are not at fault, so they wait and spend no retry.
+    -- The messages are not the problem, so they wait, and this does not count as a retry.
     mqrt.log.warn("the database is unavailable", { error = err })
     return mqrt.wait(OUTAGE_SECONDS, { all = true })
   end

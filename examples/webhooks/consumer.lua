@@ -1,5 +1,5 @@
--- Posts each event to its tenant's URL, signed and in order. A tenant that is down or throttled
--- holds up its own events, while those of the others go on for as long as the buffer has room.
+-- Posts each event to its tenant's URL, signed and in order. A tenant that is down or throttled delays only
+-- its own events. Other tenants' events continue while the buffer has room.
 --
 --   WEBHOOK_SECRET=... mqrt consumer.lua
 --
@@ -10,8 +10,8 @@ local mqrt = require "mqrt"
 local SECRET = assert(os.getenv "WEBHOOK_SECRET", "set WEBHOOK_SECRET")
 local URLS = mqrt.json.decode(mqrt.read "tenants.json")
 
-local USUAL_PAUSE, LONGEST_PAUSE = 5, 3600
-local REFUSED_FOR_GOOD = { [400] = true, [410] = true, [413] = true, [422] = true }
+local DEFAULT_PAUSE, MAX_PAUSE = 5, 3600
+local PERMANENT_ERRORS = { [400] = true, [410] = true, [413] = true, [422] = true }
 
 local function seconds_until(http_date)
   local day, name, year, hour, min, sec = http_date:match "^%a+, (%d+) (%a+) (%d+) (%d+):(%d+):(%d+) GMT$"
@@ -23,11 +23,11 @@ end
 
 -- Retry-After is seconds or a date.
 local function pause_of(retry_after)
-  local seconds = retry_after and (tonumber(retry_after) or seconds_until(retry_after)) or USUAL_PAUSE
-  return math.max(1, math.min(seconds, LONGEST_PAUSE))
+  local seconds = retry_after and (tonumber(retry_after) or seconds_until(retry_after)) or DEFAULT_PAUSE
+  return math.max(1, math.min(seconds, MAX_PAUSE))
 end
 
--- The id lets a receiver drop a repeat, and the time lets it refuse a replay.
+-- The id lets a receiver drop a duplicate, and the time lets it reject a replay.
 local function signed_headers(msg)
   local time = math.floor(mqrt.now())
   return {
@@ -54,7 +54,7 @@ return mqrt.consumer {
       mqrt.http.request { url = url, headers = signed_headers(msg), body = msg.body, timeout = 10 }
     if response and (response.status == 429 or response.status == 503) then
       return mqrt.wait(pause_of(response.headers["retry-after"]))
-    elseif response and REFUSED_FOR_GOOD[response.status] then
+    elseif response and PERMANENT_ERRORS[response.status] then
       return mqrt.dead(err)
     end
     return ok, err

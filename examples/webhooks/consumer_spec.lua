@@ -30,7 +30,7 @@ describe("the webhook forwarder", function()
     assert.equal(mqrt.hmac("sha256", "secret", "E1.1767225600.{}"), request.headers["X-Webhook-Signature"])
   end)
 
-  it("honours Retry-After, within reason", function()
+  it("honours Retry-After, within limits", function()
     assert.same({ "wait", 30 }, (deliver(throttled "30")))
     assert.same({ "wait", 90 }, (deliver(throttled "Thu, 01 Jan 2026 00:01:30 GMT")))
     assert.same({ "wait", 3600 }, (deliver(throttled "999999")))
@@ -38,13 +38,13 @@ describe("the webhook forwarder", function()
     assert.same({ "wait", 5 }, (deliver(throttled(nil))))
   end)
 
-  it("retries a failure, and dead-letters what can never pass", function()
+  it("retries a failure, and dead-letters a permanent error", function()
     assert.equal("retry", deliver({ status = 500 })[1])
     assert.equal("dead", deliver({ status = 422 })[1])
     assert.equal("dead", (testing.deliver(consumer, { body = "{}" })))
   end)
 
-  it("keeps a throttled tenant in order, and lets the others by", function()
+  it("keeps a throttled tenant in order, and does not delay the others", function()
     local taken, refusals = {}, 0
     testing.world {
       http = function(request)

@@ -1,4 +1,4 @@
--- Each member consumes from the brokers of its own zone, and a canary takes one queue of each.
+-- Each member consumes from the brokers of its own zone, and a canary takes one queue of each broker.
 --
 --   mqrt consumer.lua --label zone=east
 --   mqrt consumer.lua --label zone=east --label canary=true
@@ -21,7 +21,7 @@ local function is_canary(member)
   return mqrt.labels(member).canary == "true"
 end
 
--- Zones are on the outside, so a canary takes queues of its own zone alone.
+-- `nearby` is the outer strategy, so a canary takes queues only in its own zone.
 local within_zone = strategies.canary(is_canary, 1, strategies.sticky)
 
 return mqrt.consumer {

@@ -18,7 +18,7 @@ local function allocate(members)
 end
 
 describe("zones with a canary", function()
-  it("is a sound strategy", function()
+  it("gives every queue exactly one owner", function()
     assert(testing.check(consumer.allocate))
   end)
 
@@ -32,7 +32,7 @@ describe("zones with a canary", function()
     assert.equal(6, #allocate({ "A+zone=east" })["A+zone=east"])
   end)
 
-  it("lends the canary one queue of its zone, and takes it back with nothing lost or repeated", function()
+  it("gives the canary one queue of its zone, and takes it back with nothing lost or repeated", function()
     stub(consumer, "handler")
     local cluster = testing.cluster { topics = { orders = 3 }, brokers = BROKERS, seed = 1 }
     local east = cluster:join(consumer, "A+zone=east")

@@ -98,7 +98,7 @@ for _, signal in ipairs { "SIGINT", "SIGTERM" } do
       end)
       assert.equal(1, send:stop(signal))
       assert.matches("^sent 2 messages", send.stdout)
-      assert.matches("line 3: not sent, nor any line after it, because of " .. signal, send.stderr)
+      assert.matches("line 3: not sent, and neither was any later line, because of " .. signal, send.stderr)
     end)
 
     it("ends a ctl, which says that its request may still be carried out", function()

@@ -67,7 +67,7 @@ describe("mqrt check", function()
       ]],
     }
     assert.equal(1, child.code)
-    assert.matches("once it is loaded again", child.stdout)
+    assert.matches("when it is loaded again", child.stdout)
   end)
 
   it("lets a strategy use modules, and data that was read at load time", function()

@@ -97,8 +97,8 @@ describe("mqrt simulate", function()
 
   it("exits 2 on a wrong call, naming the cause", function()
     for _, case in ipairs {
-      { "--join: expected the second after an @", script(), "--join", "C" },
-      { "--join: A is there already", script(), "--join", "A@1" },
+      { "--join: expected a time in seconds after an @", script(), "--join", "C" },
+      { "--join: A is already a member", script(), "--join", "A@1" },
       { 'did you mean "alpha"', script(), "--members", "alpha,beta", "--leave", "alhpa@1" },
       { "--queues: expected a whole number from 1 to 1024", script(), "--queues", "0" },
       { "missing.lua", script(), "--reload", "missing.lua@1" },

@@ -1,5 +1,5 @@
--- busted under the interpreter that runs this file. Its own command may start in another Lua, and then goes
--- through a shell, neither of which should run under a preloaded sanitizer.
+-- Runs busted in the interpreter that runs this file. The busted command may start in another Lua and then
+-- go through a shell, and neither should run under a preloaded sanitizer.
 
 io.stdout:setvbuf "line" -- A sanitizer ends the process without flushing.
 require "busted.runner" { standalone = false }

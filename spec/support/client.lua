@@ -1,4 +1,4 @@
--- A raw RocketMQ client, for setting a scene and for seeing what a broker holds. Every cluster has one.
+-- A raw RocketMQ client, for setting up a spec and for reading what a broker holds. Every cluster has one.
 --
 -- A queue is `{ topic, broker, id, address }`. Requests wait for their reply, running the loop.
 

@@ -1,4 +1,4 @@
--- Files for specs. Every temporary one is inside the run's folder, which the reaper removes.
+-- Files for specs. Every temporary one is inside the run's folder, which reaper.lua removes.
 
 local scope = require "spec.support.scope"
 local uv = require "luv"

@@ -1,4 +1,4 @@
--- Holds a JSON view to `decode`: both get the same random reads and edits, and must stay alike. The
+-- Compares a JSON view with `decode`: both get the same random reads and edits, and must stay equal. The
 -- caller seeds `math.random`. A difference raises.
 
 local json = require "mqrt.native.json"

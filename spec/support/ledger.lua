@@ -1,4 +1,4 @@
--- Accounts for numbered messages: which were lost, which were repeated, and who handled them.
+-- Tracks numbered messages: which were lost, which were repeated, and who handled them.
 --
 --   local book = ledger.new(cluster.client:send(topic, 1000))
 --   local a = book:follow(peers.mqrt(cluster, { group = group, topic = topic, id = "A" }))
@@ -6,7 +6,7 @@
 --   assert.same({}, book:repeated())
 --
 -- It reads the lines that the members of peers.lua print, "EPOCH_MS BROKER QUEUE OFFSET NUMBER", or lines
--- that hold a number alone. Other lines are passed over.
+-- that hold a number alone. Other lines are ignored.
 
 local process = require "spec.support.process"
 

@@ -1,4 +1,4 @@
--- A TCP connection that carries whole RocketMQ frames, as bytes. The client and the proxy stand on it.
+-- A TCP connection that carries whole RocketMQ frames, as bytes. The client and the proxy use it.
 
 local loop = require "spec.support.loop"
 local uv = require "luv"

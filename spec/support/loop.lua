@@ -1,5 +1,5 @@
 -- The one event loop of a run. Children, clients and proxies make progress only while a spec waits here,
--- so a spec never blocks in any other way while they are at work.
+-- so a spec must not block in any other way while they run.
 
 local uv = require "luv"
 

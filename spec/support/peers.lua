@@ -1,4 +1,4 @@
--- Members and producers that behave alike: the stock Java client, the Go client, and mqrt itself.
+-- Members and producers that behave the same: the stock Java client, the Go client, and mqrt itself.
 -- Their sources are in spec/support/peers. Each function takes a cluster or a proxy, and returns a child.
 --
 -- A body starts with its number. A member starts from the first message, and prints

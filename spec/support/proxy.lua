@@ -1,5 +1,5 @@
--- A loopback proxy that stages faults frame by frame. It stands before a cluster's name server, and rewrites
--- the routes so that clients reach every broker through it too.
+-- A loopback proxy that injects faults frame by frame. It is in front of a cluster's name server, and
+-- rewrites the routes so that clients reach every broker through it too.
 --
 --   local net = proxy.start(cluster)
 --   net:answer({ code = "send_back", times = 1 }, { code = 1, remark = "disk full" })

@@ -1,4 +1,4 @@
--- Queues and members for specs of strategies, and what a whole group makes of them.
+-- Queues and members for specs of strategies, and the allocation that a whole group gets.
 
 local allocation = require "mqrt.strategy.allocation"
 local names = require "mqrt.config.names"

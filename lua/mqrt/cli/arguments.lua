@@ -13,7 +13,7 @@ local arguments = {}
 ---@field summary string
 ---@field usage string
 ---@field flags? table<string, mqrt.Flag> By name, with underscores for dashes.
----@field run fun(args: table): integer? Given flags by name and words by index. Returns the exit code.
+---@field run fun(args: table): integer? Takes flags by name and words by index. Returns the exit code.
 
 local Refusal = { __name = "mqrt.refusal" }
 
@@ -36,11 +36,11 @@ end
 
 ---@param name string
 ---@return string
-local function spell(name)
+local function flag_text(name)
   return "--" .. name:gsub("_", "-")
 end
 
----Reads a flag with one of mqrt.expect's readers, and keeps the result in its place.
+---Reads a flag with a reader of mqrt.config.expect, and replaces the flag's value with the result.
 ---@param args table
 ---@param name string
 ---@param reader mqrt.Reader
@@ -48,7 +48,7 @@ end
 function arguments.read(args, name, reader)
   if args[name] ~= nil then
     local value, err = reader(args[name])
-    args[name] = value == nil and arguments.refuse("%s: %s", spell(name), err) or value
+    args[name] = value == nil and arguments.refuse("%s: %s", flag_text(name), err) or value
   end
   return args[name]
 end
@@ -68,7 +68,7 @@ local function find_flag(typed, flags)
     arguments.refuse "the secret key is never a flag, since anyone could see it; set MQRT_SECRET_KEY"
   end
   local nearest = suggest.nearest(name, flags)
-  local hint = nearest and ("did you mean %s?"):format(spell(nearest)) or "--help lists them"
+  local hint = nearest and ("did you mean %s?"):format(flag_text(nearest)) or "--help lists them"
   return arguments.refuse("unknown flag %s; %s", suggest.show(typed), hint), name
 end
 
@@ -125,7 +125,7 @@ end
 function arguments.help(command, flags)
   local rows = {}
   for name, flag in pairs(flags) do
-    rows[#rows + 1] = { spell(name) .. (flag.value and " " .. flag.value or ""), flag.help }
+    rows[#rows + 1] = { flag_text(name) .. (flag.value and " " .. flag.value or ""), flag.help }
   end
   table.sort(rows, function(a, b)
     return a[1] < b[1]

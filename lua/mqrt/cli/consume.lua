@@ -1,4 +1,4 @@
--- `mqrt SCRIPT`: the supervisor, with all that it has only in a real process.
+-- `mqrt SCRIPT`: the supervisor, with the parts that only a real process has.
 
 local arguments = require "mqrt.cli.arguments"
 local expect = require "mqrt.config.expect"
@@ -10,7 +10,7 @@ local consume = {
   summary = "Consumes from RocketMQ with a Lua script. SIGTERM hands over and stops; SIGHUP reloads.",
   usage = "mqrt SCRIPT [FLAGS]",
   flags = {
-    exit_when_idle = { value = "SECONDS", help = "stop once every queue has been at its end for so long" },
+    exit_when_idle = { value = "SECONDS", help = "stop once every queue has been at its end for this long" },
     ctl = { value = "SOCKET", help = "make a Unix socket at that path, for `mqrt ctl`" },
     metrics = { value = "ADDR", help = "serve /metrics, /healthz and /readyz; a bare port is on loopback" },
     no_watch = { help = "do not reload when a file of the script changes" },
@@ -42,11 +42,11 @@ local function check_arguments(args)
   elseif #args ~= 1 then
     arguments.refuse("give one script, as in mqrt consumer.lua, and not %d", #args)
   elseif args.sandbox and args.namesrv then
-    arguments.refuse "--sandbox uses a broker of its own, so it cannot go with --namesrv"
+    arguments.refuse "--sandbox uses a broker of its own, so it cannot be used with --namesrv"
   end
   for _, name in ipairs { "topic", "tag", "jsonl", "queues" } do
     if args[name] and not args.sandbox then
-      arguments.refuse("--%s goes only with --sandbox", name)
+      arguments.refuse("--%s can be used only with --sandbox", name)
     end
   end
   arguments.read(args, "exit_when_idle", expect.number("seconds", 0, 365 * 86400))
@@ -55,13 +55,13 @@ local function check_arguments(args)
 end
 
 ---@param supervisor mqrt.Supervisor
-local function obey_signals(supervisor)
+local function handle_signals(supervisor)
   local interrupted = false
   supervisor:on("signal", function(_, name)
     if name == "SIGHUP" then
       supervisor:request "reload"
     elseif name == "SIGINT" and interrupted then
-      supervisor:fail(1, "interrupted again: ending at once, so unfinished messages will come again")
+      supervisor:fail(1, "interrupted again: ending at once, so unfinished messages will be delivered again")
       supervisor.finished = true
     else
       interrupted = name == "SIGINT"
@@ -82,7 +82,7 @@ function consume.start(args, extend)
     flags = args,
     host_name = system.hostname(),
   }
-  obey_signals(supervisor)
+  handle_signals(supervisor)
   require("mqrt.runtime.supervisor.output").attach(supervisor)
   local err = args.ctl and require("mqrt.runtime.supervisor.control").attach(supervisor, args.ctl)
   if err then

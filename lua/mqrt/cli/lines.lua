@@ -1,11 +1,11 @@
--- The lines of stdin, however they were saved.
+-- Reads the lines of stdin, with any line endings, and with or without a byte order mark.
 
 local files = require "mqrt.runtime.files"
 local system = require "mqrt.native.system"
 
 local lines = {}
 
--- A body may have 4 MiB, and JSON can spell a byte in six.
+-- A body may have 4 MiB, and a JSON escape takes six bytes for one.
 local LINE_MAX_BYTES = 32 << 20
 lines.MAX_BYTES = LINE_MAX_BYTES
 
@@ -13,7 +13,7 @@ local ETIMEDOUT, WAIT_SECONDS = 110, 0.1
 
 ---Calls `take` with each line, without its ending; with nil for one that is over the limit.
 ---@param take fun(line: string?, number: integer)
----@param while_waiting function Called when all that has come so far has been taken, and then every 0.1 s.
+---@param while_waiting function Called when all input so far has been taken, and then every 0.1 s.
 ---@return string? err
 function lines.read(take, while_waiting)
   local pieces, size, number = {}, 0, 0

@@ -1,4 +1,4 @@
--- The command line. `mqrt X` runs mqrt/commands/X.lua if there is one; otherwise X is a script.
+-- The command line. `mqrt X` runs commands/X.lua if there is one; otherwise X is a script.
 
 local arguments = require "mqrt.cli.arguments"
 local expect = require "mqrt.config.expect"
@@ -59,7 +59,8 @@ local function flags_of(command)
   return flags
 end
 
----A word names a command if only that command's flags come before it. So a flag's value never does.
+---A word names a command only if everything before it is a flag of that command. So a flag's value is never
+---taken for a command.
 ---@param words string[]
 ---@return mqrt.Command? command
 ---@return string[] rest The other words.

@@ -1,7 +1,7 @@
 -- Sends the lines of stdin as messages, many at a time.
 --
--- A broker stores the sends that it holds in any order. So of the lines that share a sharding key,
--- one is in flight at a time, and none follows one that failed.
+-- A broker may store concurrent sends in any order. So only one line of each sharding key is in flight at a
+-- time, and after one fails, the later lines of that key are not sent.
 
 local json = require "mqrt.native.json"
 local lines = require "mqrt.cli.lines"
@@ -9,18 +9,18 @@ local names = require "mqrt.config.names"
 
 local MAX_SENDS, MAX_SENDING_BYTES = 256, 16 << 20
 
--- Every send tries for seconds, so with no cluster a long input would take days to fail.
+-- Every send retries for seconds, so without this limit a long input would take days to fail.
 local MAX_FAILURES_IN_A_ROW = 64
 
 ---@class mqrt.SendTarget
 ---@field topic string
 ---@field jsonl? boolean Each line is, in JSON, the table that `mqrt.send` takes.
----@field tag? string This and the next three are for messages that have none.
+---@field tag? string This field and the next three are defaults, for messages that do not set them.
 ---@field keys? string|string[]
 ---@field sharding_key? string
 ---@field delay? number
 ---@field stopped_by? fun(): string? Names the signal, if one has come that should end the sending.
----@field on_sent? fun(sent: integer) Told how many there are so far, now and then.
+---@field on_sent? fun(sent: integer) Called from time to time with the number sent so far.
 ---@field on_failed? fun(line: integer?, why: string) By default failures are logged.
 
 ---@class (private) mqrt.Send
@@ -29,27 +29,27 @@ local MAX_FAILURES_IN_A_ROW = 64
 ---@field message table
 ---@field key? string
 ---@field call? integer Nil until it is its turn.
----@field follower? mqrt.Send The next line of its key.
+---@field next_of_key? mqrt.Send The next line of its key.
 
 ---@class (private) mqrt.Sender
 ---@field task mqrt.Task
 ---@field target mqrt.SendTarget
----@field topic string As the wire has it.
----@field flying mqrt.Send[]
+---@field topic string With its namespace.
+---@field in_flight mqrt.Send[]
 ---@field last_of_key table<string, mqrt.Send>
----@field broken_at table<string, integer> The first line that failed, by key.
+---@field failed_at table<string, integer> The first line that failed, by key.
 ---@field count integer Of lines in flight, or waiting for their turn.
----@field bytes integer Of those.
+---@field bytes integer The bytes of those lines.
 ---@field sent integer
 ---@field failed integer
 ---@field failed_in_a_row integer
----@field signal string? What has stopped it.
+---@field signal string? The signal that has stopped the sending.
 local Sender = {}
 Sender.__index = Sender
 
 ---@param number integer?
 ---@param err any
-function Sender:complain(number, err)
+function Sender:report_failure(number, err)
   local why = tostring(err):gsub("^[^\n]-%.lua:%d+: ", "")
   self.failed = self.failed + 1
   if self.target.on_failed then
@@ -60,67 +60,65 @@ function Sender:complain(number, err)
 end
 
 ---@return string? signal
-function Sender:notice_signal()
+function Sender:check_signal()
   self.signal = self.target.stopped_by and self.target.stopped_by()
   return self.signal
 end
 
----Accounts for a line, and returns the one whose turn it now is.
+---Counts a line's result, and returns the next line of its key.
 ---@param send mqrt.Send
 ---@param err any Nil if it was sent.
 ---@return mqrt.Send?
-function Sender:conclude(send, err)
+function Sender:finish(send, err)
   self.count, self.bytes = self.count - 1, self.bytes - send.bytes
   if err then
-    self:complain(send.number, err)
+    self:report_failure(send.number, err)
   else
     self.sent = self.sent + 1
   end
   if send.key then
-    self.broken_at[send.key] = self.broken_at[send.key] or err and send.number
-    self.last_of_key[send.key] = send.follower and self.last_of_key[send.key]
+    self.failed_at[send.key] = self.failed_at[send.key] or err and send.number
+    self.last_of_key[send.key] = send.next_of_key and self.last_of_key[send.key]
   end
-  return send.follower
+  return send.next_of_key
 end
 
 ---@param send mqrt.Send?
-function Sender:launch(send)
+function Sender:start(send)
   while send do
-    local broken_at = self.broken_at[send.key]
-    if self:notice_signal() then
-      send = self:conclude(send, "not sent, because of " .. self.signal)
-    elseif broken_at then
-      send = self:conclude(
-        send,
-        ("not sent, since line %d has the same sharding key and failed"):format(broken_at)
-      )
+    local failed_at = self.failed_at[send.key]
+    if self:check_signal() then
+      send = self:finish(send, "not sent, because of " .. self.signal)
+    elseif failed_at then
+      send =
+        self:finish(send, ("not sent, since line %d has the same sharding key and failed"):format(failed_at))
     else
       local ok, call = pcall(self.task.send, self.topic, send.message)
       if ok then
-        send.call, self.flying[#self.flying + 1] = call, send
+        send.call, self.in_flight[#self.in_flight + 1] = call, send
         return
       end
-      send = self:conclude(send, call)
+      send = self:finish(send, call)
     end
   end
 end
 
----Waits until no more than so much is unsettled.
+---Waits until at most this many lines and bytes are unfinished.
 ---@param max_count integer
 ---@param max_bytes integer
-function Sender:settle(max_count, max_bytes)
+function Sender:wait_below(max_count, max_bytes)
   local task = self.task
   while self.count > max_count or self.bytes > max_bytes do
-    local flying, count = self.flying, self.count
-    self.flying = {}
-    for _, send in ipairs(flying) do
+    local in_flight, count = self.in_flight, self.count
+    self.in_flight = {}
+    for _, send in ipairs(in_flight) do
       local done, _, err = task.outcome(send.call)
       if done then
         task.forget(send.call)
         self.failed_in_a_row = err and self.failed_in_a_row + 1 or 0
-        self:launch(self:conclude(send, err))
+        self:start(self:finish(send, err))
       else
-        self.flying[#self.flying + 1] = send
+        self.in_flight[#self.in_flight + 1] = send
       end
     end
     if self.count == count then
@@ -153,28 +151,28 @@ end
 ---@param number integer
 function Sender:take(line, number)
   if not line then
-    return self:complain(number, ("it is over the limit of %d MiB"):format(lines.MAX_BYTES >> 20))
+    return self:report_failure(number, ("it is over the limit of %d MiB"):format(lines.MAX_BYTES >> 20))
   elseif not line:find "%S" then
     return
   end
   local message, err = self:read(line)
   if not message then
-    return self:complain(number, err)
+    return self:report_failure(number, err)
   end
 
   local key = message.sharding_key ~= json.null and message.sharding_key
   local send = { number = number, bytes = #line, message = message, key = key and tostring(key) or nil }
-  local leader = self.last_of_key[send.key]
+  local previous = self.last_of_key[send.key]
   self.count, self.bytes = self.count + 1, self.bytes + #line
   if send.key then
     self.last_of_key[send.key] = send
   end
-  if leader then
-    leader.follower = send
+  if previous then
+    previous.next_of_key = send
   else
-    self:launch(send)
+    self:start(send)
   end
-  self:settle(MAX_SENDS, MAX_SENDING_BYTES)
+  self:wait_below(MAX_SENDS, MAX_SENDING_BYTES)
 end
 
 local sender = {}
@@ -190,31 +188,31 @@ function sender.send(task, target)
   -- stylua: ignore
   local self = setmetatable({
     task = task, target = target, topic = names.wrap(task.namespace, target.topic),
-    flying = {}, last_of_key = {}, broken_at = {},
+    in_flight = {}, last_of_key = {}, failed_at = {},
     count = 0, bytes = 0, sent = 0, failed = 0, failed_in_a_row = 0,
   }, Sender)
   local next_number = 1
   local ok, err = pcall(lines.read, function(line, number)
-    if self:notice_signal() or self.failed_in_a_row >= MAX_FAILURES_IN_A_ROW then
+    if self:check_signal() or self.failed_in_a_row >= MAX_FAILURES_IN_A_ROW then
       error(GIVEN_UP)
     end
     next_number = number + 1
     self:take(line, number)
   end, function()
-    self:settle(0, 0)
-    if self:notice_signal() then
+    self:wait_below(0, 0)
+    if self:check_signal() then
       error(GIVEN_UP)
     end
   end)
-  self:settle(0, 0)
+  self:wait_below(0, 0)
   if err == GIVEN_UP then
     local why = self.signal and "because of " .. self.signal
       or ("since %d sends in a row failed"):format(MAX_FAILURES_IN_A_ROW)
-    self:complain(next_number, "not sent, nor any line after it, " .. why)
+    self:report_failure(next_number, "not sent, and neither was any later line, " .. why)
   elseif not ok then
     error(err, 0)
   elseif err then
-    self:complain(nil, "cannot read standard input: " .. err)
+    self:report_failure(nil, "cannot read standard input: " .. err)
   end
   return self.sent, self.failed
 end

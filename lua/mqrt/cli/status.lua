@@ -1,4 +1,4 @@
--- A process's status as text for people: what `mqrt inspect` shows, from one member's side.
+-- A process's status as text for people. It is like the output of `mqrt inspect`, but for one member.
 
 local findings = require "mqrt.cli.admin.findings"
 local names = require "mqrt.config.names"
@@ -49,7 +49,7 @@ local function describe_process(process)
       script.path,
       script.hash,
       text.count(script.workers, "worker"),
-      script.stuck > 0 and (" and %d lost in a call that has not returned"):format(script.stuck) or "",
+      script.stuck > 0 and (" and %d stuck in a call that has not returned"):format(script.stuck) or "",
       text.count(script.reloads, "reload"),
       script.failed_reloads > 0 and (" and %d that failed"):format(script.failed_reloads) or ""
     )
@@ -61,7 +61,7 @@ local function describe_process(process)
   return table.concat(lines, "\n")
 end
 
----@param process table What the method "status" gives. It is used up.
+---@param process table The result of the method "status". This function changes it.
 ---@param socket string
 ---@return string
 function status.render(process, socket)

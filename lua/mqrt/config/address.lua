@@ -1,4 +1,4 @@
--- Network addresses as people type them, to the one form that the drivers take: "host:port" or
+-- Converts network addresses, as people type them, to the form that the drivers take: "host:port" or
 -- "[v6]:port".
 
 local suggest = require "mqrt.config.suggest"
@@ -37,7 +37,7 @@ end
 function address.parse(text, default_port)
   local shown = suggest.show(text)
   if text:find("://", 1, true) then
-    return nil, shown .. " is a URL; give host:port alone"
+    return nil, shown .. " is a URL; give only host:port"
   end
   local host, port = text:match("^%[(.*)%]$")
   if is_ipv6(host or text) then
@@ -69,9 +69,9 @@ function address.namesrv(value)
     if type(text) ~= "string" then
       return nil, 'expected addresses such as "10.0.0.1:9876;10.0.0.2:9876", not ' .. suggest.show(text)
     elseif text:find("@", 1, true) then
-      return nil, 'an address has no "@"; give host:port alone, and set MQRT_ACCESS_KEY and MQRT_SECRET_KEY'
+      return nil, 'an address has no "@"; give only host:port, and set MQRT_ACCESS_KEY and MQRT_SECRET_KEY'
     end
-    -- Quotes stay on a value in some environment files, and Chinese keyboards type wide marks.
+    -- Some environment files leave quotes in a value, and Chinese keyboards type full-width punctuation.
     text = text:gsub("；", ";"):gsub("，", ","):gsub("：", ":")
     for word in text:gmatch("[^%s;,\"']+") do
       local parsed, err = address.parse(word, NAMESRV_PORT)

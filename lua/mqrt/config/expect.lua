@@ -1,5 +1,5 @@
--- Readers of option values. A reader takes what a user gave, and returns it in its one normal form,
--- or nil and what is wrong with it.
+-- Readers of option values. A reader takes what a user gave, and returns it in normal form, or nil and an
+-- error message.
 
 local suggest = require "mqrt.config.suggest"
 
@@ -85,7 +85,7 @@ end
 
 ---One of `words`, in any letter case.
 ---@param words string[]
----@param wanted string What to say was expected, when nothing is near.
+---@param wanted string What the error says was expected, if no word is similar.
 ---@return mqrt.Reader
 function expect.word(words, wanted)
   return function(value)
@@ -102,7 +102,7 @@ function expect.word(words, wanted)
   end
 end
 
----The reader `name` of a module that loads only if the option is given.
+---The reader called `name` in `module`. The module is loaded only if the option is given.
 ---@param module string
 ---@param name string
 ---@return mqrt.Reader

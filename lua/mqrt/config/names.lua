@@ -49,14 +49,14 @@ local function check(what, name, limit)
     return nil, ("a %s name must be a string, not %s"):format(what, suggest.show(name))
   end
   name = name:match("^%s*(.*%S)") or ""
-  local stranger = name:match("[^A-Za-z0-9_|%%-][\x80-\xBF]*")
+  local illegal = name:match("[^A-Za-z0-9_|%%-][\x80-\xBF]*")
   if name == "" then
     return nil, ("a %s name cannot be empty"):format(what)
   elseif #name > limit then
     return nil, ("the %s name %s is over the limit of %d characters"):format(what, suggest.show(name), limit)
-  elseif stranger then
+  elseif illegal then
     local text = "the %s name %s contains %s; RocketMQ allows only A-Z, a-z, 0-9, _, -, %% and |"
-    return nil, text:format(what, suggest.show(name), suggest.show(stranger))
+    return nil, text:format(what, suggest.show(name), suggest.show(illegal))
   end
   return name
 end
@@ -93,7 +93,7 @@ function names.is_retry(topic)
   return starts(topic, RETRY)
 end
 
----A topic or group as the wire has it: `ns%orders`, `%RETRY%ns%billing`. Safe to repeat.
+---Adds the namespace to a topic or group: `ns%orders`, `%RETRY%ns%billing`. It is never added twice.
 ---@param namespace string?
 ---@param name string
 ---@return string
@@ -105,7 +105,7 @@ function names.wrap(namespace, name)
   return starts(rest, namespace .. "%") and name or prefix .. namespace .. "%" .. rest
 end
 
----A topic or group as scripts have it.
+---Removes the namespace from a topic or group, which gives the name that scripts use.
 ---@param namespace string?
 ---@param name string
 ---@return string

@@ -1,5 +1,5 @@
--- Where a queue starts: the spellings of a place in a queue, and the `from` and `resume` policies.
--- In doubt the built-in policies repeat messages; they never skip any.
+-- Where a queue starts: the ways to write a position in a queue, and the `from` and `resume` policies. When
+-- the built-in policies cannot be sure, they repeat messages. They never skip any.
 
 local suggest = require "mqrt.config.suggest"
 
@@ -34,7 +34,7 @@ local AMBIGUOUS = {
   consume_from_last_offset_and_from_min_when_boot_first = true,
 }
 
--- What other systems call the two ends.
+-- Other systems' names for the start and the end of a queue.
 local FOREIGN = { beginning = "first", earliest = "first", oldest = "first", start = "first" }
 FOREIGN.latest, FOREIGN.newest, FOREIGN["end"] = "last", "last", "last"
 
@@ -49,13 +49,12 @@ function origin.place(value, now)
   if value == "first" or value == "last" then
     return value
   elseif AMBIGUOUS[word] then
-    local text =
-      '%s is ambiguous, since Java starts at the end in spite of that name; write "first" or "last"'
+    local text = '%s is ambiguous, since Java starts at the end despite that name; write "first" or "last"'
     return nil, text:format(suggest.show(value))
   elseif type(value) == "table" then
-    local stranger = suggest.stranger(value, { "time" })
-    if stranger ~= nil or value.time == nil then
-      return nil, stranger and suggest.unknown("field", stranger, { "time" }) or "the table has no time"
+    local unknown = suggest.unknown_key(value, { "time" })
+    if unknown ~= nil or value.time == nil then
+      return nil, unknown and suggest.unknown("field", unknown, { "time" }) or "the table has no time"
     end
     value = value.time
   end
@@ -70,7 +69,7 @@ function origin.place(value, now)
   return { time = seconds }
 end
 
----Reads what a policy returns, or a seek is given. Here a bare number is an offset.
+---Reads a position that a policy returns, or that is given to `seek`. Here a bare number is an offset.
 ---@param value any
 ---@param now number?
 ---@return mqrt.Position? position
@@ -90,7 +89,7 @@ end
 ---@param offset integer
 ---@param at mqrt.At
 ---@return integer
-local function within(offset, at)
+local function clamp(offset, at)
   return math.max(at.min or 0, math.min(offset, at.max or offset))
 end
 
@@ -99,14 +98,14 @@ end
 ---@return mqrt.Position
 local function built_in(place, at)
   if at.reason == "out_of_range" then
-    return at.min -- An offset past the end is another log's, so all of this log may be unread.
+    return at.min -- An offset past the end belongs to another log, so this whole log may be unread.
   elseif at.reason == "new_queue" and place == "last" then
-    return "first" -- The group is older than the queue, so none of its messages is history.
+    return "first" -- The queue is newer than the group, so all of its messages are new to the group.
   end
   return place
 end
 
----Asks a `from` or `resume` policy. Raises if the policy does, or if it answers with nonsense.
+---Runs a `from` or `resume` policy. Raises if the policy raises, or returns an invalid position.
 ---@param policy mqrt.Policy|mqrt.Place|mqrt.Time
 ---@param queue mqrt.Queue
 ---@param at mqrt.At
@@ -127,7 +126,7 @@ function origin.decide(policy, queue, at, now)
     local why = answer == nil and failure or err
     error(("the %s policy gave no position: %s"):format(resuming and "resume" or "from", why), 0)
   end
-  return type(position) == "number" and within(position, at) or position
+  return type(position) == "number" and clamp(position, at) or position
 end
 
 return origin

@@ -1,4 +1,4 @@
--- Removes what may be a secret from text that is bound for a log, a status or an error.
+-- Removes possible secrets from text that goes to a log, a status or an error.
 
 local secrets = {}
 
@@ -10,7 +10,7 @@ local KEYWORDS = {
   ["then"] = true, ["true"] = true, ["until"] = true, ["while"] = true,
 }
 
--- How Lua's syntax errors go on after "FILE:LINE: ", up to " near 'TOKEN'".
+-- The text of Lua's syntax errors between "FILE:LINE: " and " near 'TOKEN'".
 -- stylua: ignore
 local SYNTAX_ERRORS = {
   "^unfinished ", "^malformed number$", "^invalid escape sequence$", "^invalid long string delimiter$",
@@ -18,8 +18,8 @@ local SYNTAX_ERRORS = {
   "^syntax error$",
 }
 
----Replaces the account and password of each URL. A password may hold any character, so all up to the
----last "@" of the word goes, unless the URL has no colon where a password would begin.
+---Hides the account and password of each URL. A password may contain any character, so everything up to the
+---last "@" of the word is hidden. A URL with no colon where a password would begin is left unchanged.
 ---@param text string
 ---@return string
 function secrets.hide_passwords(text)
@@ -30,8 +30,8 @@ function secrets.hide_passwords(text)
   )
 end
 
----The host and port of a URL, which need not have a scheme. Nil if they may be part of a password: that
----is so when a password has a "/", "?" or "#" that is not percent-encoded, or no host follows it.
+---The host and port of a URL, which need not have a scheme. Returns nil if they may be part of a password.
+---That happens when a password has a "/", "?" or "#" that is not percent-encoded, or no host follows it.
 ---@param url string
 ---@return string?
 function secrets.host_of(url)
@@ -56,8 +56,8 @@ local function describe_token(token)
   end
 end
 
----A syntax error of Lua quotes the source where it stopped. With a quote missing or misplaced, any
----string, number or name there may be a secret or a part of one.
+---Lua's syntax errors quote the source where parsing stopped. If a quote is missing or misplaced, a string,
+---number or name there may be part of a secret.
 ---@param err string
 ---@return string
 function secrets.hide_source(err)

@@ -1,6 +1,6 @@
--- Settings of the whole process. Each comes from a flag, else the environment, else the option of
--- that name in the script; labels and the fields of `tls` are chosen in that way one by one.
--- No error shows the secret key.
+-- Settings of the whole process. Each comes from a flag, or else the environment, or else the script's
+-- option of that name. Each label and each field of `tls` is chosen separately in that way. No error shows
+-- the secret key.
 
 local expect = require "mqrt.config.expect"
 local names = require "mqrt.config.names"
@@ -36,9 +36,9 @@ local function read_tls(value)
   if type(value) ~= "table" then
     return expect.boolean(value)
   end
-  local stranger, tls = suggest.stranger(value, TLS_FIELDS), {}
-  if stranger ~= nil then
-    return nil, suggest.unknown("field", stranger, TLS_FIELDS)
+  local unknown, tls = suggest.unknown_key(value, TLS_FIELDS), {}
+  if unknown ~= nil then
+    return nil, suggest.unknown("field", unknown, TLS_FIELDS)
   end
   for name, given in pairs(value) do
     local field, err = TLS_FIELDS[name](given)
@@ -80,7 +80,7 @@ settings.readers = {
   state_dir = expect.text,
 }
 
----The flags that `resolve` reads, in the shape that commands declare theirs.
+---The flags that `resolve` reads, in the same form as a command's flags.
 settings.flags = {
   namesrv = { value = "A;B", help = "name servers (NAMESRV_ADDR)" },
   id = { value = "ID", help = "this member's id; unique by default (MQRT_ID)" },
@@ -93,7 +93,7 @@ settings.flags = {
   tls_key = { value = "FILE", help = "its private key (MQRT_TLS_KEY)" },
   tls_verify = { value = "BOOL", help = "false accepts any certificate (MQRT_TLS_VERIFY)" },
   tls_server_name = { value = "NAME", help = "the name on servers' certificates (MQRT_TLS_SERVER_NAME)" },
-  buffer_mb = { value = "N", help = "MiB of messages to hold in all; 64 (MQRT_BUFFER_MB)" },
+  buffer_mb = { value = "N", help = "MiB of messages to buffer in total; 64 (MQRT_BUFFER_MB)" },
   memory_mb = { value = "N", help = "MiB that each Lua state may use; 256 (MQRT_MEMORY_MB)" },
   state_dir = { value = "DIR", help = "where broadcasting keeps its offsets (MQRT_STATE_DIR)" },
 }
@@ -140,7 +140,7 @@ local function from_flag(sources, name, reader)
   return read("--" .. name:gsub("_", "-"), reader, sources.flags[name])
 end
 
----An empty variable counts as unset, as templates of deployments often leave it.
+---An empty variable counts as unset, since deployment templates often leave variables empty.
 ---@param sources mqrt.Sources
 local function from_environment(sources, name, reader)
   local variable = name == "namesrv" and "NAMESRV_ADDR" or "MQRT_" .. name:upper()
@@ -156,7 +156,10 @@ local function from_script(sources, name)
     if agreed == nil then
       agreed = value
     elseif value ~= nil and not same(agreed, value) then
-      error(name .. " is a setting of the whole process, but the script's consumers differ on it", 0)
+      error(
+        name .. " is a setting of the whole process, but the script's consumers give it different values",
+        0
+      )
     end
   end
   return agreed
@@ -220,7 +223,7 @@ local function default_state_dir(getenv)
   return state ~= "" and state .. "/mqrt" or home ~= "" and home .. "/.local/state/mqrt" or nil
 end
 
----Raises a message that names the flag, variable or option at fault.
+---An error names the flag, variable or option that is wrong.
 ---@param flags table<string, any>? By name, with underscores for dashes.
 ---@param getenv (fun(name: string): string?)?
 ---@param consumers (mqrt.Consumer|mqrt.Resolved)[]?

@@ -44,7 +44,8 @@ local function read_sql(value)
   if not sql then
     return expect.refuse("an SQL92 expression", value)
   end
-  -- A broker stops reading at a word that it does not know, accepts the rest, and then matches nothing.
+  -- A broker stops parsing at a word that it does not know. It accepts the filter, which then matches
+  -- nothing.
   local accepted, ignored = require("mqrt.native.wire").check_sql(sql)
   if accepted and ignored then
     local text = "RocketMQ would ignore %s in the filter; its SQL has no LIKE and no arithmetic"
@@ -62,11 +63,11 @@ local function read_filter(filter)
   elseif type(filter) ~= "table" or next(filter) == nil then
     return expect.refuse('"*", tags such as "a || b", or { sql = ... }', filter)
   end
-  local stranger = suggest.stranger(filter, FIELDS)
-  if filter.sql ~= nil and (stranger ~= nil or filter.literal ~= nil) then
+  local unknown = suggest.unknown_key(filter, FIELDS)
+  if filter.sql ~= nil and (unknown ~= nil or filter.literal ~= nil) then
     return nil, "a filter has tags or sql, never both"
-  elseif stranger ~= nil then
-    return nil, suggest.unknown("field", stranger, FIELDS)
+  elseif unknown ~= nil then
+    return nil, suggest.unknown("field", unknown, FIELDS)
   elseif filter.literal ~= nil then
     return read_literal(filter.literal)
   end

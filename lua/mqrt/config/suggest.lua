@@ -1,10 +1,10 @@
--- Words for users' slips: what was given, and the valid name nearest to it.
+-- Error text for users' typos: what was given, and the most similar valid name.
 
 local secrets = require "mqrt.config.secrets"
 
 local suggest = {}
 
----Edits between two words, where swapping two neighbours counts as one.
+---The edit distance between two words. Swapping two neighbouring letters counts as one edit.
 ---@param a string
 ---@param b string
 ---@return integer
@@ -56,7 +56,7 @@ function suggest.nearest(name, valid)
   for _, candidate in ipairs(sorted_names(valid)) do
     local meant = letters(candidate)
     local edits = distance(typed, meant)
-    -- A part of a name, or a name with more to it, beats all but a near miss.
+    -- If one name contains the other, only a distance of 0 or 1 is a better match.
     if math.min(#typed, #meant) >= 4 and (meant:find(typed, 1, true) or typed:find(meant, 1, true)) then
       edits = math.min(edits, 1.5 + edits / 1000)
     end
@@ -67,7 +67,8 @@ function suggest.nearest(name, valid)
   return best
 end
 
----Text on one line that cannot steer a terminal: controls, and any bytes that are not UTF-8, as `\xNN`.
+---Text on one line that is safe for a terminal: control characters, and any bytes that are not UTF-8,
+---become `\xNN`.
 ---@param text string
 ---@return string
 function suggest.printable(text)
@@ -113,11 +114,11 @@ function suggest.unknown(what, name, valid)
   return ("unknown %s %s%s"):format(what, suggest.show(name), suggest.hint(name, valid))
 end
 
----A key of `fields` that `valid` lacks: the same one in every process.
+---A key of `fields` that is not in `valid`, or nil. Every process picks the same key.
 ---@param fields table
 ---@param valid table A list of names, or a table keyed by them.
 ---@return any
-function suggest.stranger(fields, valid)
+function suggest.unknown_key(fields, valid)
   local known, found = {}, nil
   for _, name in ipairs(valid) do
     known[name] = true
@@ -143,5 +144,7 @@ function suggest.strict(module, what)
     end,
   })
 end
+
+suggest.stranger = suggest.unknown_key
 
 return suggest

@@ -1,8 +1,8 @@
 -- Tag expressions, such as "paid || refunded".
 --
--- A broker compares each tag exactly, and a group commits past whatever does not match. So text that
--- is probably another kind of filter is refused. It is never corrected, because a producer may really
--- use that tag; `tags.literal` names such a tag.
+-- A broker compares each tag exactly, and a group commits past the messages that do not match. So text that
+-- is probably another kind of filter is an error. It is never corrected, because a producer may really use
+-- that tag; `tags.literal` accepts such a tag.
 
 local suggest = require "mqrt.config.suggest"
 
@@ -55,7 +55,7 @@ local function find_mistake(tag)
   end
 end
 
----Why no expression can name this tag.
+---If no expression can contain this tag, the reason.
 ---@param tag string
 ---@return string? problem
 local function find_impossible(tag)

@@ -1,5 +1,5 @@
--- Times as people type them. A spelling that could mean two moments is refused, never guessed at:
--- a wrong guess would skip messages.
+-- Parses times as people type them. Text that could mean two different times is an error, because a wrong
+-- guess would skip messages.
 
 local suggest = require "mqrt.config.suggest"
 
@@ -35,11 +35,11 @@ local NAMED_DAYS = { yesterday = -1, today = 0, tomorrow = 1 }
 ---@field seconds number Since midnight.
 ---@field offset integer? Seconds east of UTC; nil for local time.
 
----The place in `words` of the one that `word` abbreviates.
+---The index in `words` of the word that `word` abbreviates.
 ---@param words string
 ---@param word string?
 ---@return integer?
-local function place(words, word)
+local function word_index(words, word)
   local at = word and #word >= 3 and (" " .. words):find(" " .. word, 1, true)
   return at and select(2, words:sub(1, at):gsub(" ", "")) + 1 or nil
 end
@@ -82,7 +82,7 @@ local function read_date(text, now)
     local today = os.date("*t", math.floor(now))
     local date = os.date("!*t", (days(today.year, today.month, today.day) + NAMED_DAYS[word]) * DAY)
     return date.year, date.month, date.day, rest
-  elseif place(WEEKDAYS, word) then
+  elseif word_index(WEEKDAYS, word) then
     text = rest
   end
   for _, form in ipairs {
@@ -96,7 +96,7 @@ local function read_date(text, now)
     local ordered, found = text:gsub(form[1], form[2])
     if found == 1 then
       local year, month, day, after = ordered:match("^(%S+) (%S+) (%S+) (.*)")
-      return tonumber(year), tonumber(month) or place(MONTHS, month), tonumber(day), after
+      return tonumber(year), tonumber(month) or word_index(MONTHS, month), tonumber(day), after
     end
   end
 end
@@ -154,7 +154,7 @@ local function read_civil(text, now)
   if not (year and month and rest) then
     return nil
   elseif month < 1 or month > 12 or day < 1 or days(year, month, day) >= days(year, month + 1, 1) then
-    return nil, "is not a date of the calendar"
+    return nil, "is not a valid date"
   end
   local seconds, zone = read_clock(rest)
   local offset = zone ~= "" and read_zone(zone) or nil
@@ -182,13 +182,14 @@ local function to_epoch(civil)
   if civil.offset then
     return written - civil.offset
   end
-  -- Near a change of the clocks, the offset from before it may fit, or that from after, or both.
+  -- Near a daylight-saving change, the earlier offset may fit, or the later one, or both, or neither.
   local whole = math.floor(written)
   local before, after = local_offset(whole - DAY), local_offset(whole + DAY)
   local fits_before, fits_after = local_offset(whole - before) == before, local_offset(whole - after) == after
   if before ~= after and fits_before == fits_after then
     local how_often = fits_before and "occurs twice" or "does not occur"
-    return nil, ("%s in local time, as the clocks change; add a zone such as +01:00"):format(how_often)
+    return nil,
+      ("%s in local time, because the clocks change then; add a zone such as +01:00"):format(how_often)
   end
   return written - (fits_before and before or after)
 end
@@ -224,7 +225,7 @@ end
 
 ---@param value any
 ---@return string?
-local function tidy(value)
+local function normalize(value)
   if type(value) == "number" then
     return math.tointeger(value) and ("%d"):format(value) or ("%.6f"):format(value)
   end
@@ -237,7 +238,7 @@ end
 ---@return number? seconds Since the epoch; an integer if it is whole.
 ---@return string? err
 function time.parse(value, now)
-  local seconds, why = read(tidy(value) or "", now or os.time())
+  local seconds, why = read(normalize(value) or "", now or os.time())
   if not seconds then
     return nil, ("%s %s"):format(suggest.show(value), why or NOT_A_TIME)
   elseif math.abs(seconds) >= MILLISECONDS_FROM then
@@ -251,7 +252,7 @@ end
 ---@param value any
 ---@return boolean
 function time.is_relative(value)
-  local text = tidy(value) or ""
+  local text = normalize(value) or ""
   return relative(text) ~= nil or NAMED_DAYS[text:match("^%a+")] ~= nil
 end
 

@@ -1,10 +1,10 @@
--- Runs a strategy for one topic, and trusts nothing that it returns.
+-- Runs a strategy for one topic, and validates everything that it returns.
 
 local names = require "mqrt.config.names"
 local suggest = require "mqrt.config.suggest"
 local traits = require "mqrt.strategy.traits"
 
----@class mqrt.Question
+---@class mqrt.AllocationRequest
 ---@field group string
 ---@field me string
 ---@field members string[]
@@ -56,20 +56,21 @@ local function finder(queues)
   end
 end
 
----What the strategy itself gives `member`. Raises if it does, or if it returns nonsense.
+---The queues that the strategy gives to `member`. Raises if the strategy raises, or returns an invalid
+---result.
 ---@param strategy mqrt.Strategy
----@param question mqrt.Question
+---@param request mqrt.AllocationRequest
 ---@param member string
----@return table<integer, true> taken A set of indexes into the question's queues.
+---@return table<integer, true> taken A set of indexes into the request's queues.
 ---@return mqrt.Round round
-function allocation.ask(strategy, question, member)
+function allocation.ask(strategy, request, member)
   local maker = traits.of(strategy).maker
   if maker then
-    refuse("has not been made yet; write strategies.%s", maker)
+    refuse("must be created by a call; write strategies.%s", maker)
   end
-  local round <close> = traits.begin { strategy = strategy, now = question.now or os.time() }
-  local queues, all_queues = question.queues, question.all_queues or question.queues
-  local result, err = strategy(question.group, member, copy(queues), copy(question.members), copy(all_queues))
+  local round <close> = traits.begin { strategy = strategy, now = request.now or os.time() }
+  local queues, all_queues = request.queues, request.all_queues or request.queues
+  local result, err = strategy(request.group, member, copy(queues), copy(request.members), copy(all_queues))
   if result == nil then
     refuse("returned nil%s", err ~= nil and ": " .. tostring(err) or "; to take no queue, return {}")
   elseif type(result) ~= "table" or names.is_queue(result) then
@@ -93,8 +94,8 @@ function allocation.ask(strategy, question, member)
   return taken, round
 end
 
----What `strategies.averagely` does. The runtime cannot count on that file, since a script's folder may
----have one of its own by that name.
+---A copy of `strategies.averagely`. The runtime cannot rely on that file, since a script's folder may have
+---its own strategies.lua.
 ---@type mqrt.Strategy
 local averagely = traits.declare(function(_, me, queues, members)
   local each, spare = #queues // math.max(#members, 1), #queues % math.max(#members, 1)
@@ -115,50 +116,50 @@ function allocation.default()
   return type(strategies) == "table" and rawget(strategies, "averagely") or averagely
 end
 
----Adds to `taken` the retry queues that nobody takes and that `averagely` gives to this member.
----Otherwise a strategy written with only the subscribed topics in mind would strand every retry.
----Most members have no such queue to ask about, and the rest stop once theirs have owners.
+---Adds to `taken` the retry queues that no member takes and that `averagely` gives to this member.
+---Otherwise a strategy that was written only for the subscribed topics would leave every retry unconsumed.
+---This is cheap: most members have no such queue, and the others stop as soon as theirs have owners.
 ---@param strategy mqrt.Strategy
----@param question mqrt.Question
+---@param request mqrt.AllocationRequest
 ---@param taken table<integer, true>
-local function adopt_orphans(strategy, question, taken)
-  local orphans = allocation.ask(averagely, question, question.me)
-  local function strike(owned)
+local function take_unowned(strategy, request, taken)
+  local unowned = allocation.ask(averagely, request, request.me)
+  local function remove(owned)
     for index in pairs(owned) do
-      orphans[index] = nil
+      unowned[index] = nil
     end
   end
-  strike(taken)
-  for _, member in ipairs(question.members) do
-    if next(orphans) == nil then
+  remove(taken)
+  for _, member in ipairs(request.members) do
+    if next(unowned) == nil then
       return
-    elseif member ~= question.me then
-      strike((allocation.ask(strategy, question, member)))
+    elseif member ~= request.me then
+      remove((allocation.ask(strategy, request, member)))
     end
   end
-  for index in pairs(orphans) do
+  for index in pairs(unowned) do
     taken[index] = true
   end
 end
 
 ---The queues of one topic that this member consumes. Raises if the strategy fails.
 ---@param strategy mqrt.Strategy
----@param question mqrt.Question
----@return integer[] indexes Into the question's queues, ascending.
-function allocation.share(strategy, question)
-  local taken = allocation.ask(strategy, question, question.me)
-  if question.is_retry then
-    adopt_orphans(strategy, question, taken)
+---@param request mqrt.AllocationRequest
+---@return integer[] indexes Into the request's queues, ascending.
+function allocation.share(strategy, request)
+  local taken = allocation.ask(strategy, request, request.me)
+  if request.is_retry then
+    take_unowned(strategy, request, taken)
   end
   local indexes = {}
-  for index = 1, #question.queues do
+  for index = 1, #request.queues do
     indexes[#indexes + 1] = taken[index] and index or nil
   end
   return indexes
 end
 
----When the strategy's results next change by themselves. A `switch` inside a user's function is
----known only once it has run, so ask this after `share`.
+---The time of the strategy's next `switch`. A `switch` inside a user's function is known only after it has
+---run, so call this after `share`.
 ---@param strategy any
 ---@param now number
 ---@return number? time
@@ -172,7 +173,7 @@ function allocation.next_switch(strategy, now)
   return soonest
 end
 
----Whether Java members of the group can agree with the strategy.
+---Whether Java members of the group can run the same strategy.
 ---@param strategy any
 ---@return boolean
 function allocation.is_java(strategy)

@@ -1,6 +1,6 @@
--- Tries a strategy on many small clusters. It is sound if every queue gets exactly one owner, and if
--- its answers depend on its arguments alone. Cases go from the smallest up, and the first fault ends
--- the search, so the case reported is one that a person can read.
+-- Tests a strategy on many small clusters. It passes if every queue gets exactly one owner, and if its
+-- results depend only on its arguments. Cases run from the smallest up, and the first problem ends the
+-- search, so the reported case is small enough to read.
 
 local allocation = require "mqrt.strategy.allocation"
 local cases = require "mqrt.strategy.check.cases"
@@ -13,8 +13,8 @@ local watch = require "mqrt.strategy.check.watch"
 ---@field group? string
 ---@field topics? string[]
 ---@field brokers? string[] Names to use instead of invented ones.
----@field members? string[] Likewise.
----@field reload? fun(): mqrt.Strategy Loads the strategy afresh, as another member would.
+---@field members? string[] Ids to use instead of invented ones.
+---@field reload? fun(): mqrt.Strategy Loads the strategy again, as another member would.
 
 ---@class mqrt.check.Figure
 ---@field queues integer
@@ -37,25 +37,25 @@ local check = {}
 local MAX_SWITCHES = 8
 local JOINS = { { 8, 3 }, { 16, 4 }, { 64, 8 } } -- Queues, and members before the join.
 
----Asks again, after a spell in which the last member was alone. State that remembers owners shows
----only once members have come and gone.
+---Runs the case again, after a run in which the last member was alone. A strategy that remembers owners
+---gives different results only after members have left and joined.
 ---@param strategy mqrt.Strategy
----@param case mqrt.Question
+---@param case mqrt.AllocationRequest
 ---@param now number
 ---@param order "ascending"?
 ---@return mqrt.check.Outcome
 local function try_again(strategy, case, now, order)
-  local spell = setmetatable({ members = { case.members[#case.members] } }, { __index = case })
-  trial.run(strategy, spell, now, { order = order })
+  local alone = setmetatable({ members = { case.members[#case.members] } }, { __index = case })
+  trial.run(strategy, alone, now, { order = order })
   return trial.run(strategy, case, now, { order = order })
 end
 
----The strategy as a member would have it that started later, with other random numbers and another
----order of `pairs`.
+---Loads the strategy as a member that started later would: with other random numbers, and another order of
+---`pairs`.
 ---@param reload fun(): mqrt.Strategy
 ---@param order "ascending"|"descending"
 ---@return mqrt.Strategy
-local function load_elsewhere(reload, order)
+local function load_as_other_member(reload, order)
   local time, shift = os.time, order == "descending" and 90061 or 0
   local loading = true
   local _ <close> = watch.replace(os, "time", function(date)
@@ -68,7 +68,7 @@ end
 
 ---@class (private) mqrt.check.Run
 ---@field strategy mqrt.Strategy
----@field twin? mqrt.Strategy The same, loaded afresh.
+---@field twin? mqrt.Strategy The same, loaded again.
 ---@field options mqrt.check.Options
 ---@field report mqrt.check.Report
 ---@field now number
@@ -86,7 +86,7 @@ local function note(run, text)
 end
 
 ---@param run mqrt.check.Run
----@param case mqrt.Question
+---@param case mqrt.AllocationRequest
 ---@param outcome mqrt.check.Outcome
 local function take_notes(run, case, outcome)
   if outcome.own_settings then
@@ -96,13 +96,13 @@ local function take_notes(run, case, outcome)
   end
   for _, owners in ipairs(case.is_retry and outcome.owners or {}) do
     if #owners == 0 then
-      note(run, "The strategy gives some retry queues to nobody, so those will go by averagely.")
+      note(run, "The strategy gives some retry queues to nobody, so averagely will allocate those.")
     end
   end
 end
 
 ---@param run mqrt.check.Run
----@param case mqrt.Question
+---@param case mqrt.AllocationRequest
 ---@return mqrt.check.Problem? impure
 ---@return mqrt.check.Problem? unsound
 local function examine(run, case)
@@ -119,7 +119,8 @@ local function examine(run, case)
   if how.fault then
     return trial.find_failure(case, outcome)
   end
-  -- Such a strategy does not show itself in every call: `across_topics` keeps answers.
+  -- Remember this across cases: `across_topics` caches results, so the inner strategy does not run in every
+  -- call.
   run.own_settings = outcome.own_settings or run.own_settings
   outcome.own_settings = run.own_settings
   take_notes(run, case, outcome)
@@ -135,27 +136,27 @@ local function examine(run, case)
   return impure, trial.find_unsound(case, outcome)
 end
 
----An impure strategy fails in arbitrary ways, so look a little further for that cause before blaming
----the first queue that went astray.
+---An impure strategy fails in arbitrary ways. So after the first wrongly assigned queue, try a few more
+---cases to see if impurity is the cause.
 ---@param run mqrt.check.Run
 ---@return mqrt.check.Problem?
 local function search(run)
-  local first_unsound, patience = nil, 30
+  local first_unsound, cases_left = nil, 30
   for _, case in ipairs(cases.all(run.options)) do
     local impure, unsound = examine(run, case)
     run.report.cases = run.report.cases + 1
     first_unsound = first_unsound or unsound
-    patience = patience - (first_unsound and 1 or 0)
-    if impure or patience == 0 then
+    cases_left = cases_left - (first_unsound and 1 or 0)
+    if impure or cases_left == 0 then
       return impure or first_unsound
     end
   end
   return first_unsound
 end
 
----Widens the figure's range of loads to take in those of `outcome`.
+---Widens the figure's range of loads to include those of `outcome`.
 ---@param figure mqrt.check.Figure
----@param case mqrt.Question
+---@param case mqrt.AllocationRequest
 ---@param outcome mqrt.check.Outcome
 local function count_loads(figure, case, outcome)
   local loads = {}
@@ -199,9 +200,9 @@ end
 local function with_defaults(options)
   options = options or {}
   local known = { "group", "topics", "brokers", "members", "reload" }
-  local stranger = suggest.stranger(options, known)
-  if stranger ~= nil then
-    error(suggest.unknown("option of check", stranger, known), 0)
+  local unknown = suggest.unknown_key(options, known)
+  if unknown ~= nil then
+    error(suggest.unknown("option of check", unknown, known), 0)
   end
   for _, name in ipairs { "topics", "brokers", "members" } do
     local list = options[name]
@@ -228,8 +229,8 @@ function check.strategy(strategy, options)
   local report = { cases = 0, notes = {}, figures = {} }
   local run = { strategy = strategy, options = with_defaults(options), report = report, now = 0 }
   if run.options.reload then
-    run.strategy = load_elsewhere(run.options.reload, "ascending")
-    run.twin = load_elsewhere(run.options.reload, "descending")
+    run.strategy = load_as_other_member(run.options.reload, "ascending")
+    run.twin = load_as_other_member(run.options.reload, "descending")
   end
   for _ = 0, MAX_SWITCHES do
     local problem = search(run)
@@ -249,7 +250,7 @@ function check.strategy(strategy, options)
   return report
 end
 
----The same, in the shape that `assert` takes.
+---The same, with results in the form that `assert` takes.
 ---@param strategy mqrt.Strategy
 ---@param options mqrt.check.Options?
 ---@return boolean ok

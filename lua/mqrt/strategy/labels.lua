@@ -1,9 +1,9 @@
--- Labels ride in the member id, since the id is all that members of a group learn of each other:
+-- Labels are part of the member id, since members of a group learn nothing else about each other:
 --
 --   web-1+canary=yes+zone=east
 --
--- Keys are sorted, so that one set of labels gives one id. Values are percent-encoded, so that an
--- id reads back in one way only and needs no quotes in a shell or in a list with commas.
+-- Keys are sorted, so that one set of labels gives one id. Values are percent-encoded, so that an id parses
+-- in only one way, and needs no quotes in a shell or in a comma-separated list.
 
 local names = require "mqrt.config.names"
 local extra = require "mqrt.runtime.extra"
@@ -54,7 +54,7 @@ function labels.of(member, ...)
   return (select(2, labels.split(member)))
 end
 
----The id of a member with these labels, on top of any that `id` carries.
+---The id with these labels added to any that it already has.
 ---@param id string
 ---@param added table<string, string|number|boolean>?
 ---@return string

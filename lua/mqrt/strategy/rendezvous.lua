@@ -1,17 +1,17 @@
 -- The matching behind `strategies.sticky` and `strategies.weighted`.
 --
--- Every (queue, member) pair gets a score from a hash of the two names. Going from the highest score
--- down, a queue that is still free goes to a member that still has room. A pair's score does not
--- depend on who else is there, which is why few queues move.
+-- Every (queue, member) pair gets a score from a hash of the two names. From the highest score down, a
+-- queue that is still free goes to a member that still has room. A pair's score does not depend on the
+-- other members, so few queues move when members change.
 --
--- Members of different releases must agree: nothing here may change a result.
+-- Members that run different releases must agree, so no change to this file may change a result.
 
 local names = require "mqrt.config.names"
 
 local rendezvous = {}
 
--- A pair is one integer, so that pairs sort without a comparison function: its score, then the places
--- of the queue and the member, which settle ties.
+-- A pair is one integer, so that pairs sort without a comparison function. It holds the score, and then the
+-- indexes of the queue and the member, which break ties.
 local SCORE_BITS, QUEUE_BITS, MEMBER_BITS = 32, 19, 12
 
 ---64-bit FNV-1a.
@@ -36,13 +36,13 @@ local function score(queue_hash, member_hash)
   return x >> 64 - SCORE_BITS
 end
 
----Divides `count` queues in proportion to `weights`, by largest remainder. Where remainders tie, the
----last places go to whichever of those members the matching reaches first.
+---Divides `count` queues in proportion to `weights`, by largest remainder. If remainders are equal, the
+---last queues go to the members that the matching reaches first.
 ---@param count integer
 ---@param weights number[]
 ---@return fun(member: integer): boolean has_room
 ---@return fun(member: integer) take
-local function places(count, weights)
+local function quotas(count, weights)
   local total = 0
   for _, weight in ipairs(weights) do
     total = total + weight
@@ -93,9 +93,9 @@ function rendezvous.share(me, queues, members, weights)
     member_hashes[member] = hash(members[member])
   end
 
-  -- Sorting all pairs at once would be slow, and most are never reached. So go down through bands of
-  -- scores, each holding about two pairs for every free queue, of members that still have room.
-  local has_room, take = places(#queues, weights)
+  -- Sorting all pairs at once would be slow, and most are never needed. So go down through bands of scores.
+  -- Each band has about two pairs for every free queue, and only members that still have room.
+  local has_room, take = quotas(#queues, weights)
   local owners, floor = {}, 1 << SCORE_BITS
   repeat
     local open, band = {}, {}

@@ -1,9 +1,9 @@
--- What the runtime knows of strategies besides their results. A strategy is a plain function, so
--- this is kept beside it; the built-in ones declare theirs in strategies.lua.
+-- What the runtime knows about strategies besides their results. A strategy is a plain function, so these
+-- traits are kept in a separate table. The built-in strategies declare theirs in strategies.lua.
 
 ---@class mqrt.Traits
 ---@field java boolean? A Java member can run the same strategy.
----@field maker string? It is no strategy but makes one, and is called like this.
+---@field maker string? Set if the function creates a strategy. It shows how to call the function.
 ---@field switches table<number, true>? The times at which its results change.
 
 ---One call of a strategy by the runtime.
@@ -69,7 +69,7 @@ function traits.now()
   return math.floor(state.round and state.round.now or require("mqrt").now())
 end
 
----Whether `time` has come. The runtime will rebalance then, even if the asker is deep inside a
+---Whether `time` has come. The runtime will rebalance at that time, even if the caller is nested inside a
 ---user's function.
 ---@param time integer
 ---@return boolean
@@ -88,8 +88,8 @@ function traits.uses_own_settings(name)
   end
 end
 
----The metatable of a queue that a strategy names in advance, and that is passed over whenever it is
----not among those asked about.
+---The metatable of a queue that a strategy lists in advance. Such a queue is ignored if it is not among the
+---queues to allocate.
 traits.IF_PRESENT = { __name = "mqrt.configured_queue" }
 
 return traits

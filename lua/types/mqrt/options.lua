@@ -11,7 +11,7 @@
 ---@field verify? boolean False accepts any certificate. Default: true.
 ---@field server_name? string The name expected on servers' certificates. Default: the host connected to.
 
----Settings of the whole process. A flag or an environment variable wins over each.
+---Settings of the whole process. A flag or an environment variable overrides each.
 ---@class mqrt.ProcessOptions
 ---@field namesrv? string|string[] Name servers, as "host:port;host:port". The default port is 9876.
 ---@field id? string This member's id. The default is unique, even among identical containers.
@@ -20,7 +20,7 @@
 ---@field access_key? string The ACL account.
 ---@field secret_key? string Its secret. Prefer MQRT_SECRET_KEY.
 ---@field tls? boolean|mqrt.Tls Connect with TLS.
----@field buffer_mb? number MiB of messages to hold, over all queues. Default: 64.
+---@field buffer_mb? number MiB of messages to buffer, over all queues. Default: 64.
 ---@field memory_mb? number MiB that each Lua state may use. Default: 256.
 ---@field state_dir? string Where broadcasting keeps its offsets. Default: ~/.local/state/mqrt.
 
@@ -29,11 +29,11 @@
 ---@field batch_handler? fun(msgs: mqrt.Message[]): any, any Handles messages of one queue, in order. Returns one result, or a list.
 ---@field run? fun(consumer: any): any A pull consumer, which polls and commits for itself.
 ---@field key? fun(msg: mqrt.Message): any The key for `orderly = "key"`. Default: the sharding key, else the first key.
----@field resume? mqrt.Policy Asked when a queue has a stored offset, `at.stored`. Nil keeps it.
+---@field resume? mqrt.Policy Called when a queue has a stored offset, `at.stored`. Nil keeps it.
 ---@field on_start? fun(): any, any Runs once in each worker, before the group is joined. Open connections here.
 ---@field on_stop? fun() Runs once in each worker, after its last message.
----@field on_assign? fun(queues: mqrt.Queue[]) Runs in each worker when queues arrive.
----@field on_revoke? fun(queues: mqrt.Queue[]) Runs in each worker before the last commit of queues that leave.
+---@field on_assign? fun(queues: mqrt.Queue[]) Runs in each worker when queues are assigned.
+---@field on_revoke? fun(queues: mqrt.Queue[]) Runs in each worker before the last commit of queues that are revoked.
 
 ---@class mqrt.Options: mqrt.Callbacks, mqrt.ProcessOptions
 ---@field group? string The consumer group. Required, except to peek.
@@ -49,7 +49,7 @@
 ---@field max_retries? integer Retries before the dead-letter topic; -1 for no limit. Default: 16, or no limit if orderly or broadcasting.
 ---@field timeout? number A handler's deadline; past it the message is retried. Default: 60.
 ---@field rate? number The most messages a second, in this process.
----@field rebalance_interval? number Between periodic rebalances. Default: 20.
+---@field rebalance_interval? number The time between periodic rebalances. Default: 20.
 ---@field handoff_timeout? number How long a hand-over or a stop waits for running handlers. Default: 15.
 
 ---@class mqrt.Consumer: mqrt.Options

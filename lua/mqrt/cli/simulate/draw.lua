@@ -3,7 +3,7 @@
 local labels = require "mqrt.strategy.labels"
 
 local COLUMNS = 60
-local STEPS = { 0.1, 0.2, 0.3, 0.4, 0.5, 1, 1.5, 2, 3, 6, 12, 30, 60, 120 } -- Seconds to a column.
+local STEPS = { 0.1, 0.2, 0.3, 0.4, 0.5, 1, 1.5, 2, 3, 6, 12, 30, 60, 120 } -- Seconds per column.
 local COLOURS = { "36", "33", "35", "32", "34", "96", "93", "95", "92", "94" }
 local SIGNS = { join = "+", leave = "-", crash = "×", reload = "↻" }
 local VERBS = { join = "%s joins", leave = "%s leaves", crash = "%s crashes", reload = "reload of %s" }
@@ -55,7 +55,7 @@ local function counted(count, noun)
   return ("%d %s%s"):format(count, noun, count == 1 and "" or "s")
 end
 
----Short names stand for themselves; if any is long, all are numbered.
+---The mark of each member: its name if all names are short, and otherwise a number.
 ---@param members string[]
 ---@return table<string, string>
 local function choose_marks(members)
@@ -70,7 +70,7 @@ end
 
 ---The drawing ends a little after the last thing that happens.
 ---@param report mqrt.simulate.Report
----@param whole boolean Unless the length was asked for.
+---@param whole boolean Draw the whole run, because the user gave its length.
 ---@return number step
 ---@return integer columns
 local function choose_scale(report, whole)
@@ -147,7 +147,7 @@ local function draw_queues(canvas, lines)
   end
 end
 
----Says what the drawing's marks mean, where that is not plain.
+---Explains the marks that are not obvious.
 ---@param canvas mqrt.simulate.Canvas
 ---@param lines string[]
 local function draw_legend(canvas, lines)

@@ -1,4 +1,4 @@
--- Reads the flags of `mqrt simulate` into a plan: who is there at first, and what happens when.
+-- Reads the flags of `mqrt simulate` into a plan: the first members, and the events with their times.
 
 local expect = require "mqrt.config.expect"
 local labels = require "mqrt.strategy.labels"
@@ -11,7 +11,7 @@ local MAX_SECONDS, MAX_MEMBERS, MAX_QUEUES = 3600, 200, 1024
 ---@field kind "join"|"leave"|"crash"|"reload"
 ---@field subject string A member's id, or a script's path.
 ---@field time number Seconds from the start.
----@field refused string? Why a reload was, once it has been played.
+---@field refused string? Why a reload was refused. It is set when the event runs.
 
 ---@class mqrt.simulate.Plan
 ---@field script string
@@ -69,7 +69,10 @@ local function read_events(args)
       local subject, time = text:match "^(.+)@%s*([^@]-)s?%s*$"
       if not subject then
         local example = kind == "reload" and "new.lua@20" or "C@5"
-        refuse(kind, ("expected the second after an @, as in %s, not %s"):format(example, suggest.show(text)))
+        refuse(
+          kind,
+          ("expected a time in seconds after an @, as in %s, not %s"):format(example, suggest.show(text))
+        )
       end
       local event =
         { kind = kind, subject = read(kind, expect.text, subject), time = read(kind, read_seconds, time) }
@@ -90,7 +93,7 @@ local function match_members(self)
   local function arrive(flag, id)
     local name = labels.split(id)
     if present[name] then
-      refuse(flag, ("%s is there already"):format(name))
+      refuse(flag, ("%s is already a member"):format(name))
     elseif count == MAX_MEMBERS then
       refuse(flag, ("the limit is %d members"):format(MAX_MEMBERS))
     end
@@ -113,7 +116,7 @@ local function match_members(self)
   end
 end
 
----Raises a message that names the flag at fault.
+---An error names the flag that is wrong.
 ---@param args table
 ---@return mqrt.simulate.Plan
 function plan.read(args)

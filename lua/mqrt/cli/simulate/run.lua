@@ -1,7 +1,7 @@
 -- Plays a plan on a simulated cluster, and records who held each queue.
 --
--- Members keep the script's group, topics, strategy and timings. Their handler is a stand-in, since
--- the script's own would reach for the outside and choke on made-up messages.
+-- Members keep the script's group, topics, strategy and timings. Their handler is a stub, since the real
+-- one might do I/O, and would fail on made-up messages.
 
 local consumers = require "mqrt.config.consumer"
 local loader = require "mqrt.runtime.loader"
@@ -45,15 +45,16 @@ local function topics_of(consumer)
   return topics
 end
 
----@class (private) mqrt.simulate.Stage
+---@class (private) mqrt.simulate.State
 ---@field plan mqrt.simulate.Plan
----@field script string What members run now, and what a newcomer would.
+---@field script string The script that the members run now, and that a new member would run.
 ---@field cluster mqrt.testing.Cluster
 ---@field timeline mqrt.simulate.Timeline
 ---@field live table<string, mqrt.testing.Member|false> False once it has gone.
 ---@field order string[] Every id, in order of first joining.
 
----How long each queue has been running. The core holds `on_assign` back a moment, to gather queues.
+---How long each queue has been running. The core delays `on_assign` briefly, to report several queues in
+---one call.
 ---@param member mqrt.testing.Member|false|nil
 ---@return table<string, number> seconds
 local function ages_of(member)
@@ -64,13 +65,13 @@ local function ages_of(member)
   return ages
 end
 
----Loads the script afresh, so that members share no state, and swaps its handler.
----@param stage mqrt.simulate.Stage
+---Loads the script again, so that members share no state, and replaces its handler.
+---@param state mqrt.simulate.State
 ---@param path string
 ---@param id string
 ---@return mqrt.Consumer
-local function stand_in(stage, path, id)
-  local consumer = load(path, stage.plan.group)
+local function with_stub_handler(state, path, id)
+  local consumer = load(path, state.plan.group)
   local options = { subscribe = topics_of(consumer), from = "first" }
   for _, name in ipairs(KEPT) do
     options[name] = consumer[name]
@@ -79,53 +80,53 @@ local function stand_in(stage, path, id)
     mqrt.sleep(HANDLER_SECONDS)
   end
   function options.on_assign(queues)
-    local ages = ages_of(stage.live[id])
+    local ages = ages_of(state.live[id])
     for _, queue in ipairs(queues) do
-      stage.timeline:set(id, { queue }, true, mqrt.now() - (ages[names.queue(queue)] or 0))
+      state.timeline:set(id, { queue }, true, mqrt.now() - (ages[names.queue(queue)] or 0))
     end
   end
   function options.on_revoke(queues)
-    stage.timeline:set(id, queues, false, mqrt.now())
+    state.timeline:set(id, queues, false, mqrt.now())
   end
   return consumers.new(options)
 end
 
----@type table<string, fun(stage: mqrt.simulate.Stage, subject: string): string?>
+---@type table<string, fun(state: mqrt.simulate.State, subject: string): string?>
 local ACTIONS = {}
 
-function ACTIONS.join(stage, id)
-  if stage.live[id] == nil then
-    table.insert(stage.order, id)
+function ACTIONS.join(state, id)
+  if state.live[id] == nil then
+    table.insert(state.order, id)
   end
-  stage.live[id] = stage.cluster:join(stand_in(stage, stage.script, id), id)
+  state.live[id] = state.cluster:join(with_stub_handler(state, state.script, id), id)
 end
 
-function ACTIONS.leave(stage, id)
-  stage.live[id]:leave()
-  stage.live[id] = false
+function ACTIONS.leave(state, id)
+  state.live[id]:leave()
+  state.live[id] = false
 end
 
-function ACTIONS.crash(stage, id)
-  stage.live[id]:crash()
-  stage.live[id] = false
-  stage.timeline:set(id, stage.timeline.queues, false, stage.cluster:now())
+function ACTIONS.crash(state, id)
+  state.live[id]:crash()
+  state.live[id] = false
+  state.timeline:set(id, state.timeline.queues, false, state.cluster:now())
 end
 
-function ACTIONS.reload(stage, path)
+function ACTIONS.reload(state, path)
   local refusal = nil
-  for _, id in ipairs(stage.order) do
-    if stage.live[id] then
-      refusal = select(2, stage.live[id]:reload(stand_in(stage, path, id))) or refusal
+  for _, id in ipairs(state.order) do
+    if state.live[id] then
+      refusal = select(2, state.live[id]:reload(with_stub_handler(state, path, id))) or refusal
     end
   end
-  stage.script = refusal and stage.script or path
+  state.script = refusal and state.script or path
   return refusal
 end
 
 ---@param plan mqrt.simulate.Plan
 ---@param topics string[]
----@return mqrt.simulate.Stage
-local function set_stage(plan, topics)
+---@return mqrt.simulate.State
+local function set_up(plan, topics)
   local cluster = testing.cluster { brokers = plan.brokers, seed = plan.seed, now = plan.now, log = false }
   local queues = {}
   for _, topic in ipairs(topics) do
@@ -135,41 +136,41 @@ local function set_stage(plan, topics)
     end
   end
   table.sort(queues, names.queue_less)
-  local stage = { plan = plan, script = plan.script, cluster = cluster, live = {}, order = {} }
-  stage.timeline = timeline.new(queues)
+  local state = { plan = plan, script = plan.script, cluster = cluster, live = {}, order = {} }
+  state.timeline = timeline.new(queues)
   for _, id in ipairs(plan.members) do
-    ACTIONS.join(stage, id)
+    ACTIONS.join(state, id)
   end
-  cluster:advance(1) -- The story starts with the first members settled.
+  cluster:advance(1) -- The timeline starts after the first members have their queues.
   cluster:configure { notify = plan.notify }
-  stage.timeline:begin(cluster:now())
-  return stage
+  state.timeline:begin(cluster:now())
+  return state
 end
 
----Plays the events, and runs on until all that they can cause has happened.
----@param stage mqrt.simulate.Stage
+---Runs the events, and continues until all their effects have happened.
+---@param state mqrt.simulate.State
 ---@param rebalance_interval number
-local function play(stage, rebalance_interval)
-  local cluster, began = stage.cluster, stage.timeline.began
+local function play(state, rebalance_interval)
+  local cluster, began = state.cluster, state.timeline.began
   local function run_to(time)
     cluster:advance(math.max(0, began + time - cluster:now()))
   end
   local last = 0
-  for _, event in ipairs(stage.plan.events) do
+  for _, event in ipairs(state.plan.events) do
     run_to(event.time)
-    event.refused, last = ACTIONS[event.kind](stage, event.subject), event.time
+    event.refused, last = ACTIONS[event.kind](state, event.subject), event.time
   end
   local quiet = math.min(rebalance_interval, 3600) + MARGIN_SECONDS
-  run_to(stage.plan.seconds or last + quiet)
-  if not stage.plan.seconds and not stage.timeline:is_settled() then
+  run_to(state.plan.seconds or last + quiet)
+  if not state.plan.seconds and not state.timeline:is_settled() then
     run_to(last + quiet + LEASE_SECONDS)
   end
 end
 
----What members logged as going wrong, once each.
+---The errors that members logged, without repeats.
 ---@param cluster mqrt.testing.Cluster
 ---@return string[]
-local function complaints(cluster)
+local function logged_errors(cluster)
   local texts, seen = {}, {}
   for _, member in ipairs(cluster.members) do
     for _, entry in ipairs(member.logs) do
@@ -198,20 +199,20 @@ end
 ---@return mqrt.simulate.Report
 function run.play(plan)
   local consumer = load(plan.script, plan.group)
-  local stage = set_stage(plan, topics_of(consumer))
-  local cluster <close> = stage.cluster
-  local queues, sent = stage.timeline.queues, 0
+  local state = set_up(plan, topics_of(consumer))
+  local cluster <close> = state.cluster
+  local queues, sent = state.timeline.queues, 0
   local stop_sending = cluster:every(1 / plan.rate, function(count)
     local queue = queues[(count - 1) % #queues + 1]
     cluster:send(queue.topic, tostring(count), { queue = queue })
     sent = count
   end)
-  play(stage, consumers.resolve(consumer).rebalance_interval)
+  play(state, consumers.resolve(consumer).rebalance_interval)
   stop_sending()
 
-  local report = stage.timeline:report(plan.events, cluster:now())
+  local report = state.timeline:report(plan.events, cluster:now())
   cluster:advance(MARGIN_SECONDS)
-  report.group, report.members, report.errors = consumer.group, stage.order, complaints(cluster)
+  report.group, report.members, report.errors = consumer.group, state.order, logged_errors(cluster)
   report.messages =
     { sent = sent, lost = #cluster:lost(), repeated = #cluster:repeated(), pending = #cluster:pending() }
   return report

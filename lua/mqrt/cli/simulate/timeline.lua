@@ -12,8 +12,8 @@ local names = require "mqrt.config.names"
 ---@field spans mqrt.simulate.Span[]
 
 ---@class mqrt.simulate.Outcome: mqrt.simulate.Event
----@field moved integer Queues that changed hands before the next event.
----@field settled number? Seconds until the last of them did. Nil if some queue still lacked its one owner.
+---@field moved integer Queues that changed owner before the next event.
+---@field settled number? Seconds until the last change. Nil if some queue did not end with exactly one owner.
 
 ---@class mqrt.simulate.Report
 ---@field group string
@@ -43,7 +43,7 @@ function Timeline.new(queues)
   return setmetatable({ queues = queues, changes = changes, began = 0 }, Timeline)
 end
 
----Notes that a member holds these queues, or no longer does. Each of its workers says so.
+---Records that a member owns these queues, or no longer does. Each of its workers reports the same change.
 ---@param id string
 ---@param queues mqrt.Queue[]
 ---@param holds boolean
@@ -62,7 +62,7 @@ function Timeline:set(id, queues, holds, now)
   end
 end
 
----Forgets how things came to be as they are.
+---Drops the history, and keeps only the current owners.
 ---@param now number
 function Timeline:begin(now)
   self.began = now
@@ -101,7 +101,7 @@ function Timeline:row(queue, now)
   return { topic = queue.topic, broker = queue.broker, id = queue.id, spans = spans }
 end
 
----How queues changed hands from `from` until `to`.
+---Counts the changes of owner from `from` until `to`.
 ---@param rows mqrt.simulate.Row[]
 ---@param from number
 ---@param to number
@@ -126,7 +126,7 @@ local function measure(rows, from, to)
   return moved, is_settled and rounded(last - from) or nil
 end
 
----All of a report but what concerns messages and members.
+---The report, without the parts about messages and members.
 ---@param events mqrt.simulate.Event[]
 ---@param now number
 ---@return mqrt.simulate.Report

@@ -42,11 +42,11 @@ local function families(options)
   return options.brokers and options.members and { all[1] } or all
 end
 
----`count` ids of the family from its place `first` on. Past its end they repeat, with a number.
+---`count` ids of the family, starting at index `first`. If it has too few, they repeat with a number added.
 ---@param family mqrt.check.Family
 ---@param count integer
 ---@param first integer
----@param fixed boolean No other ids will do, so there may be fewer.
+---@param fixed boolean Only the family's own ids may be used, so there may be fewer than `count`.
 ---@return string[]
 local function members_of(family, count, first, fixed)
   local members, known = {}, #family.members
@@ -89,9 +89,9 @@ local function even_layout(size, count)
   return layout
 end
 
----Questions for a strategy, lacking only `me` and `now`; the smallest first.
+---The requests for a strategy, smallest first. They have no `me` or `now` yet.
 ---@param options mqrt.check.Options
----@return mqrt.Question[]
+---@return mqrt.AllocationRequest[]
 function cases.all(options)
   local topics, all, list = assert(options.topics), families(options), {}
   local function add(topic, family, layout, count, first)
@@ -139,8 +139,8 @@ end
 ---@param size integer Queues, over two brokers if there are two.
 ---@param count integer Members before.
 ---@param trial integer Picks the ids, and where the newcomer sorts among them.
----@return mqrt.Question before
----@return mqrt.Question after
+---@return mqrt.AllocationRequest before
+---@return mqrt.AllocationRequest after
 function cases.join(options, size, count, trial)
   local brokers = options.brokers or LETTERED
   local layout = #brokers > 1 and { size // 2, size - size // 2 } or { size }

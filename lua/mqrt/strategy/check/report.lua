@@ -9,12 +9,12 @@ local MAX_ROWS = 16
 local ADVICE = {
   unowned = "No member would consume the marked queues.",
   doubled = "Each of these members would try to consume the marked queues.",
-  error = "If it knows only your own names, give them with --brokers and --members.",
-  clock = "Members ask at different moments. To change at a set time, use strategies.switch.",
-  random = "Members would draw different numbers. Hash the names instead, with mqrt.hash.",
-  outside = "Each member must be able to work out the others' shares. Put what differs in labels.",
+  error = "If the strategy works only with your real names, give them with --brokers and --members.",
+  clock = "Members run the strategy at different times. To change at a set time, use strategies.switch.",
+  random = "Members would get different random numbers. Hash the names instead, with mqrt.hash.",
+  outside = "Each member must be able to compute the others' queues. Put per-member settings in labels.",
   pairs = "Put the keys in a list, sort it, and use ipairs.",
-  state = "Members start at different times, so each would remember something else.",
+  state = "Members start at different times, so each would have a different state.",
   load = "Its top level must not depend on the clock, on randomness or on the order of pairs.",
 }
 
@@ -50,7 +50,7 @@ local function add_table(lines, rows)
   end
 end
 
----The rows of a problem's table. Of a long one, those that are wrong come before the rest.
+---The rows of a problem's table. If it is too long, the wrong rows are kept first.
 ---@param problem mqrt.check.Problem
 ---@return string[][]
 local function problem_rows(problem)

@@ -1,10 +1,10 @@
--- One case put to every member in turn, and what can be wrong with their answers.
+-- Runs one case for every member, and finds what is wrong with the results.
 
 local allocation = require "mqrt.strategy.allocation"
 local names = require "mqrt.config.names"
 local watch = require "mqrt.strategy.check.watch"
 
----What all the members made of one case.
+---The results of all the members for one case.
 ---@class mqrt.check.Outcome
 ---@field owners string[][] For each queue.
 ---@field fault? mqrt.check.Fault
@@ -43,7 +43,7 @@ end
 
 ---Asks every member, or those in `asked`.
 ---@param strategy mqrt.Strategy
----@param case mqrt.Question
+---@param case mqrt.AllocationRequest
 ---@param now number
 ---@param how mqrt.check.Watch?
 ---@param asked string[]?
@@ -55,9 +55,9 @@ function trial.run(strategy, case, now, how, asked)
     outcome.owners[index] = {}
   end
   for _, member in ipairs(asked or case.members) do
-    local question = { group = case.group, members = case.members, now = now }
-    question.queues, question.all_queues = fresh(case.queues), fresh(case.all_queues)
-    local ok, taken, round = watch.call(how, allocation.ask, strategy, question, member)
+    local request = { group = case.group, members = case.members, now = now }
+    request.queues, request.all_queues = fresh(case.queues), fresh(case.all_queues)
+    local ok, taken, round = watch.call(how, allocation.ask, strategy, request, member)
     if how.fault or not ok then
       outcome.fault, outcome.member = how.fault or fault_of(taken), member
       return outcome
@@ -78,7 +78,7 @@ local function differ(a, b)
 end
 
 ---@param fault mqrt.check.Fault
----@param case mqrt.Question
+---@param case mqrt.AllocationRequest
 ---@param columns string[]
 ---@param outcomes mqrt.check.Outcome[]
 ---@param is_wrong fun(owners: string[], others: string[]?): boolean
@@ -101,7 +101,7 @@ local function problem_of(fault, case, columns, outcomes, is_wrong)
   }
 end
 
----@param case mqrt.Question
+---@param case mqrt.AllocationRequest
 ---@param outcome mqrt.check.Outcome
 ---@return mqrt.check.Problem?
 function trial.find_failure(case, outcome)
@@ -114,7 +114,7 @@ function trial.find_failure(case, outcome)
   return problem
 end
 
----@param case mqrt.Question
+---@param case mqrt.AllocationRequest
 ---@param outcome mqrt.check.Outcome
 ---@return mqrt.check.Problem?
 function trial.find_unsound(case, outcome)
@@ -122,7 +122,8 @@ function trial.find_unsound(case, outcome)
     return trial.find_failure(case, outcome)
   end
   local function is_wrong(owners)
-    return #owners > 1 or #owners == 0 and not case.is_retry -- The runtime finds those an owner.
+    -- The runtime gives unowned retry queues an owner.
+    return #owners > 1 or #owners == 0 and not case.is_retry
   end
   for _, owners in ipairs(outcome.owners) do
     if is_wrong(owners) then
@@ -139,17 +140,17 @@ local IMPURITIES = {
     columns = { "in one order", "in another" },
   },
   state = {
-    message = "the strategy keeps state between calls: it answers one question in two ways",
+    message = "the strategy keeps state between calls: it gives two results for the same arguments",
     columns = { "at first", "asked again" },
   },
   load = {
-    message = "the strategy answers differently once it is loaded again",
+    message = "the strategy gives another result when it is loaded again",
     columns = { "in one process", "in another" },
   },
 }
 
 ---@param kind "pairs"|"state"|"load"
----@param case mqrt.Question
+---@param case mqrt.AllocationRequest
 ---@param first mqrt.check.Outcome
 ---@param second mqrt.check.Outcome
 ---@return mqrt.check.Problem?

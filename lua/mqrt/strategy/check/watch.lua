@@ -1,6 +1,6 @@
--- Runs untrusted code under a debug hook, which ends it when it overruns or reaches for anything that
--- differs between members. A hook sees a function however it was reached, so a script that has put
--- `math.random` or `pairs` in a local is watched like any other.
+-- Runs a user's code under a debug hook. The hook stops the code if it uses too much time or memory, or
+-- anything that differs between members. A hook sees every call, so it also catches a script that has put
+-- `math.random` or `pairs` in a local.
 
 local names = require "mqrt.config.names"
 local traits = require "mqrt.strategy.traits"
@@ -12,7 +12,7 @@ local world = require "mqrt.runtime.world"
 
 ---@class mqrt.check.Watch
 ---@field order? "ascending"|"descending" Watch every call, and make `pairs` go in this order.
----@field loading? boolean A script's top level, which may do as it likes.
+---@field loading? boolean The code is a script's top level, which may call anything.
 ---@field saw_pairs? boolean Set if `order` made any difference.
 ---@field fault? mqrt.check.Fault Set if the code was ended.
 
@@ -26,7 +26,7 @@ local STEP = 1000
 local LIBRARY = debug.getinfo(1, "S").source:match("^(.*)check[/\\]watch%.lua$") or "@mqrt/"
 local clock, getinfo, getlocal, real_next = os.clock, debug.getinfo, debug.getlocal, next
 
-local DEEDS =
+local DESCRIPTIONS =
   { clock = "reads the clock", random = "uses randomness", outside = "depends on its own process" }
 
 ---By function: the kind of fault, its name, and how many arguments make it harmless.
@@ -46,8 +46,7 @@ local FORBIDDEN = {
   [io.read] = { "outside", "io.read" },
 }
 
----The "file:line: " of the innermost code that is the user's; nil inside `require`, which may read
----files on a strategy's behalf.
+---The "file:line: " of the user's innermost code. Nil inside `require`, which is allowed to read files.
 ---@return string?
 local function where()
   local place = nil
@@ -103,7 +102,7 @@ local function ordered_keys(t, how)
   return table.move(others, 1, #others, #keys + 1, keys)
 end
 
----Makes a function that says what `next(t, key)` is to find, as a table with that entry alone.
+---Makes a function that returns a table with only the entry that `next(t, key)` should find.
 ---@param how mqrt.check.Watch
 ---@return fun(t: table, key: any): table
 local function stepper(how)
@@ -124,7 +123,7 @@ local function stepper(how)
   end
 end
 
----A world in which logging is silent, and all else is a fault.
+---A world in which logging does nothing, and every other call is a fault.
 ---@param forbid fun(kind: string, name: string)
 ---@return mqrt.World
 local function closed_world(forbid)
@@ -179,7 +178,7 @@ local function make_hook(how)
   local function forbid(kind, name)
     local place = not how.loading and where()
     if place then
-      stop(kind, ("%sthe strategy %s (%s)"):format(place, DEEDS[kind], name))
+      stop(kind, ("%sthe strategy %s (%s)"):format(place, DESCRIPTIONS[kind], name))
     end
   end
 
@@ -197,7 +196,7 @@ local function make_hook(how)
     local called = event ~= "count" and getinfo(2, "f").func
     local rule = FORBIDDEN[called]
     if called == real_next and type(argument(1)) == "table" then
-      -- `pairs` works through `next`, so changing its arguments steers both.
+      -- `pairs` uses `next`, so changing the arguments of `next` controls the order of both.
       local key = argument(2)
       debug.setlocal(2, 1, step(argument(1), key))
       if key ~= nil then

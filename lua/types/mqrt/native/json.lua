@@ -9,7 +9,7 @@ local json = {}
 ---@return string
 function json.encode(value) end
 
----As `encode`, for a terminal or a log: one line, with every character that a terminal would obey escaped.
+---As `encode`, for a terminal or a log: one line, with all control characters escaped.
 ---@param value any
 ---@return string
 function json.printable(value) end

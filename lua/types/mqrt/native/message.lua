@@ -3,12 +3,12 @@
 ---What a handler gets. It is read-only, and may be kept.
 ---@class mqrt.Message
 ---@field body string Bytes, already decompressed.
----@field topic string The original one on a retry.
+---@field topic string On a retry, the original topic.
 ---@field json any The view of the body, as `mqrt.json.view` gives it.
 ---@field tag? string
 ---@field keys string[]
 ---@field id string The same across retries.
----@field properties table<string, string> RocketMQ's own among them.
+---@field properties table<string, string> Including RocketMQ's own.
 ---@field sharding_key? string
 ---@field queue { topic: string, broker: string, id: integer } Where this copy was read.
 ---@field offset integer In that queue.
@@ -40,8 +40,8 @@ local message = {}
 ---@return mqrt.Message
 function message.new(fields) end
 
----Reads the stored record at `position` (1 by default). Returns the message and the next position;
----or nil, why, and the next position unless the record itself is damaged.
+---Reads the stored record at `position` (1 by default). Returns the message and the next position. On
+---failure it returns nil and the reason, and also the next position unless the record itself is damaged.
 ---@param records string
 ---@param options? { broker?: string, namespace?: string, position?: integer }
 ---@return mqrt.Message?

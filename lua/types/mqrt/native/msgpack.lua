@@ -24,7 +24,7 @@ function msgpack.array(list) end
 local Unpacker = {}
 
 ---Takes the next bytes of the stream, and returns the values that they complete.
----Raises on damage or a value past the limit, and from then on.
+---Raises for damaged bytes or a value over the limit. After that, every call raises.
 ---@param bytes string
 ---@return any[]
 function Unpacker:feed(bytes) end
