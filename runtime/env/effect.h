@@ -19,11 +19,18 @@ typedef struct mqrt_effect {
     mqrt_buf bytes; /* The driver frees them. */
 } mqrt_effect;
 
-/* Tells `owner` that something it waits for has happened. */
+typedef enum mqrt_wakeup_kind {
+    MQRT_WAKEUP_NEWS, /* mqrt_core_news has something. */
+    MQRT_WAKEUP_WORK, /* A worker whose last claim found nothing may find a job now. */
+    MQRT_WAKEUP_LATE, /* The job with `token` has run out of time, or was skipped. */
+    MQRT_WAKEUP_DONE, /* The call with `token` has its outcome. */
+} mqrt_wakeup_kind;
+
+/* Tells an `owner`, as given to the core, a worker or a call, what has happened. */
 typedef struct mqrt_wakeup {
+    mqrt_wakeup_kind kind;
     void *owner;
-    uint64_t token; /* Which call or job this is about, as the owner numbered it; or 0. */
-    bool interrupt; /* The job has run out of time, and must be stopped. */
+    uint64_t token;
 } mqrt_wakeup;
 
 #endif

@@ -36,6 +36,12 @@ typedef enum mqrt_reply_status {
     MQRT_REPLY_FAILED,       /* Any other error. */
 } mqrt_reply_status;
 
+/* What remoting keeps with a request, to read its reply or to take a next step. */
+typedef struct mqrt_rpc_context {
+    void *data;
+    void (*release)(void *data); /* NULL for free(). */
+} mqrt_rpc_context;
+
 /* Valid until the callback returns, with all that it points to. */
 typedef struct mqrt_reply {
     mqrt_reply_status status;
@@ -67,7 +73,7 @@ typedef struct mqrt_reply {
     mqrt_frame *frame;   /* NULL with MQRT_REPLY_NONE, or once its records have been kept. */
     const char *failure; /* Why there is no reply, or a better explanation than the server's. */
     struct mqrt_json *json;
-    void *context;
+    mqrt_rpc_context context;
     MQRT_VEC(void *) blocks; /* To free with the reply. */
 } mqrt_reply;
 
@@ -82,7 +88,7 @@ struct mqrt_rpc {
     /* The rest is private to remoting. */
     mqrt_rpc_fn *done;
     const struct mqrt_method *method;
-    void *context; /* One block, for reading the reply or for a next step. */
+    mqrt_rpc_context context;
     int32_t opaque;
     bool is_long_poll, is_presumed_lost;
     mqrt_timer timeout;
@@ -99,6 +105,11 @@ void mqrt_rpc_cancel(mqrt_rpc *rpc);
 
 /* The reply is so late that the server has probably dropped it. See mqrt_peer_drops_replies. */
 void mqrt_rpc_presume_lost(mqrt_rpc *rpc);
+
+/* Moves the reply to the heap, so that it outlasts the callback. Nothing of the client is needed to
+ * read its content or to free it. */
+mqrt_reply *mqrt_reply_keep(mqrt_reply *reply);
+void mqrt_reply_free(mqrt_reply *reply);
 
 /* Why a request failed, for the log. Valid until the next call. */
 const char *mqrt_reply_explain(const mqrt_reply *reply);

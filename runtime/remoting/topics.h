@@ -3,10 +3,10 @@
 #define MQRT_REMOTING_TOPICS_H
 
 #include "base/str.h"
+#include "remoting/wire/codes.h"
 
-/* A send to a topic that does not exist uses this topic's route, and the broker creates the topic
- * with at most this many queues. */
-#define MQRT_TEMPLATE_TOPIC "TBW102"
+/* A send to a topic that does not exist uses the route of MQRT_TEMPLATE_TOPIC, and the broker
+ * creates the topic with at most this many queues. */
 enum { MQRT_NEW_TOPIC_QUEUES = 4 };
 
 char *mqrt_retry_topic(const char *group);

@@ -8,6 +8,7 @@ enum mqrt_request_code {
     MQRT_REQ_QUERY_OFFSET = 14,
     MQRT_REQ_COMMIT = 15,
     MQRT_REQ_UPDATE_TOPIC = 17,
+    MQRT_REQ_BROKER_CONFIG = 26,
     MQRT_REQ_OFFSET_BY_TIME = 29,
     MQRT_REQ_MAX_OFFSET = 30,
     MQRT_REQ_MIN_OFFSET = 31,
@@ -85,7 +86,7 @@ enum mqrt_reply_code {
 };
 
 /* Ordinals of RocketMQ's releases. mqrt calls itself 4.9.8, which both lines serve in full. */
-enum { MQRT_CLIENT_VERSION = 409, MQRT_VERSION_5 = 413 };
+enum { MQRT_CLIENT_VERSION = 409, MQRT_VERSION_5 = 413, MQRT_VERSION_5_3_3 = 479 };
 
 /* A pull's sysFlag. */
 enum { MQRT_PULL_COMMITS = 1, MQRT_PULL_MAY_HOLD = 2, MQRT_PULL_HAS_FILTER = 4 };
@@ -95,6 +96,6 @@ enum { MQRT_PERM_INHERIT = 1, MQRT_PERM_WRITE = 2, MQRT_PERM_READ = 4 };
 
 #define MQRT_RETRY_PREFIX "%RETRY%"
 #define MQRT_DLQ_PREFIX "%DLQ%"
-#define MQRT_TEMPLATE_TOPIC "TBW102" /* Lends its route to a topic that a send will create. */
+#define MQRT_TEMPLATE_TOPIC "TBW102" /* Its route serves for a topic that a send will create. */
 
 #endif

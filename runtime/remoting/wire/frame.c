@@ -67,6 +67,29 @@ int64_t mqrt_frame_get_int(const mqrt_frame *frame, const char *name, int64_t ot
     return otherwise;
 }
 
+mqrt_frame *mqrt_frame_copy(const mqrt_frame *frame)
+{
+    mqrt_frame copy = *frame;
+    mqrt_str *parts[2 + 2 * MQRT_FRAME_MAX_FIELDS] = {&copy.remark, &copy.body};
+    size_t count = 2, bytes = sizeof copy;
+    for (size_t i = 0; i < copy.field_count; i++) {
+        parts[count++] = &copy.fields[i].name;
+        parts[count++] = &copy.fields[i].text;
+    }
+    for (size_t i = 0; i < count; i++)
+        bytes += parts[i]->size;
+
+    mqrt_frame *block = mqrt_alloc(bytes);
+    char *next = (char *)(block + 1);
+    for (size_t i = 0; i < count; i++) {
+        if (parts[i]->at)
+            parts[i]->at = memcpy(next, parts[i]->at, parts[i]->size);
+        next += parts[i]->size;
+    }
+    *block = copy;
+    return block;
+}
+
 void mqrt_frame_free(mqrt_frame *frame)
 {
     free(frame);

@@ -66,7 +66,10 @@ mqrt_frame *mqrt_frame_decode(mqrt_str bytes, const char **error);
 const char *mqrt_language_name(uint8_t language);
 uint8_t mqrt_language_of(mqrt_str name);
 
-/* Releases a frame that a reader gave. NULL is ignored. */
+/* A frame that owns its bytes, in one block, for the caller to free. */
+mqrt_frame *mqrt_frame_copy(const mqrt_frame *frame);
+
+/* Frees a frame that was read or copied. NULL is ignored. */
 void mqrt_frame_free(mqrt_frame *frame);
 
 #endif

@@ -38,6 +38,23 @@ const char *mqrt_json_text(const mqrt_json *value);
 /* Quoted integers count too. */
 int64_t mqrt_json_int(const mqrt_json *value, int64_t otherwise);
 
+/* The same for a member of an object. */
+static inline const char *mqrt_json_get_text(const mqrt_json *object, const char *key)
+{
+    return mqrt_json_text(mqrt_json_get(object, key));
+}
+
+static inline int64_t mqrt_json_get_int(const mqrt_json *object, const char *key, int64_t otherwise)
+{
+    return mqrt_json_int(mqrt_json_get(object, key), otherwise);
+}
+
+/* Whether the member is this string. */
+static inline bool mqrt_json_get_is(const mqrt_json *object, const char *key, const char *text)
+{
+    return mqrt_str_is(mqrt_str_of(mqrt_json_get_text(object, key)), text);
+}
+
 #define MQRT_JSON_EACH(name, container)                                                            \
     for (const mqrt_json *name = mqrt_json_first(container); name; name = name->next)
 

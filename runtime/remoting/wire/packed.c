@@ -38,31 +38,6 @@ static bool has_packed_record(mqrt_str body)
     }
 }
 
-/* One block, as a reader makes it. An unpacked body may be larger than a frame on the wire. */
-static mqrt_frame *with_body(const mqrt_frame *frame, mqrt_str body)
-{
-    mqrt_frame copy = *frame;
-    copy.body = body;
-    mqrt_str *parts[2 + 2 * MQRT_FRAME_MAX_FIELDS] = {&copy.remark, &copy.body};
-    size_t count = 2, bytes = sizeof copy;
-    for (size_t i = 0; i < copy.field_count; i++) {
-        parts[count++] = &copy.fields[i].name;
-        parts[count++] = &copy.fields[i].text;
-    }
-    for (size_t i = 0; i < count; i++)
-        bytes += parts[i]->size;
-
-    mqrt_frame *block = mqrt_alloc(bytes);
-    char *next = (char *)(block + 1);
-    for (size_t i = 0; i < count; i++) {
-        if (parts[i]->at)
-            parts[i]->at = memcpy(next, parts[i]->at, parts[i]->size);
-        next += parts[i]->size;
-    }
-    *block = copy;
-    return block;
-}
-
 mqrt_frame *mqrt_frame_unpack(mqrt_frame *reply, int64_t from)
 {
     if (!has_packed_record(reply->body))
@@ -74,7 +49,9 @@ mqrt_frame *mqrt_frame_unpack(mqrt_frame *reply, int64_t from)
             mqrt_buf_add(&body, record.bytes);
     mqrt_buf_add(&body, rest); /* Damaged bytes stay, for the caller to report. */
 
-    mqrt_frame *unpacked = with_body(reply, mqrt_buf_str(&body));
+    /* The unpacked body may be larger than a frame on the wire can be. */
+    reply->body = mqrt_buf_str(&body);
+    mqrt_frame *unpacked = mqrt_frame_copy(reply);
     mqrt_buf_deinit(&body);
     mqrt_frame_free(reply);
     return unpacked;

@@ -1,6 +1,8 @@
 /* A message's properties: name, byte 1, value, byte 2, and so on, with no escaping. */
 #include "remoting/wire/record.h"
 
+#include <stdio.h>
+
 enum { AFTER_NAME = 1, AFTER_VALUE = 2 };
 
 bool mqrt_properties_next(mqrt_str *rest, mqrt_str *name, mqrt_str *value)
@@ -36,6 +38,13 @@ void mqrt_properties_add(mqrt_buf *out, const char *name, mqrt_str value)
     mqrt_buf_add_char(out, AFTER_NAME);
     mqrt_buf_add(out, value);
     mqrt_buf_add_char(out, AFTER_VALUE);
+}
+
+void mqrt_properties_add_int(mqrt_buf *out, const char *name, int64_t value)
+{
+    char text[24];
+    snprintf(text, sizeof text, "%lld", (long long)value);
+    mqrt_properties_add(out, name, mqrt_str_of(text));
 }
 
 mqrt_str mqrt_retried_topic(mqrt_str properties)

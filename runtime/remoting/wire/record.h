@@ -71,6 +71,7 @@ bool mqrt_properties_next(mqrt_str *rest, mqrt_str *name, mqrt_str *value);
 mqrt_str mqrt_properties_get(mqrt_str properties, const char *name);
 /* An empty value is left out. Neither string may hold the separators, bytes 1 and 2. */
 void mqrt_properties_add(mqrt_buf *out, const char *name, mqrt_str value);
+void mqrt_properties_add_int(mqrt_buf *out, const char *name, int64_t value);
 
 /* On a copy for a retry or a dead letter: the producer's address, and the topic that the message
  * was read from if RETRY_TOPIC already named another. */

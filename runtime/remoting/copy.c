@@ -1,0 +1,124 @@
+/* The copy of a failed message that becomes its retry or its dead letter. */
+#include "remoting/private.h"
+#include "remoting/send.h"
+#include "remoting/topics.h"
+#include "remoting/wire/delay.h"
+
+enum { BROKER_PROPERTIES_BYTES = 512 }; /* Room for the properties that a broker adds. */
+
+static bool is_left_out(mqrt_str name)
+{
+    return mqrt_property_is_spent(name) || mqrt_str_is(name, "UNIQ_KEY") ||
+           mqrt_str_is(name, MQRT_TOPIC_PROPERTY);
+}
+
+/* A message that is read from a dead-letter topic, or was forwarded with all its properties, has a
+ * RETRY_TOPIC of an earlier group. That stays, for the scripts that read it. */
+static void add_topic(mqrt_buf *out, const mqrt_copy_request *request, const char *retry_topic)
+{
+    mqrt_str topic = mqrt_str_of(request->topic);
+    mqrt_str named = mqrt_properties_get(request->record->properties, "RETRY_TOPIC");
+    if (named.at && mqrt_str_is(topic, retry_topic))
+        topic = mqrt_retried_topic(request->record->properties);
+    if (!named.at)
+        mqrt_properties_add(out, "RETRY_TOPIC", topic);
+    else if (!mqrt_str_equal(topic, named))
+        mqrt_properties_add(out, MQRT_TOPIC_PROPERTY, topic);
+}
+
+/* While anyone holds a queue lock under the group's name, 5.x turns a retry into a dead letter and
+ * answers success. An invalid timer makes it refuse instead: a delay level removes the timer
+ * before it is checked, but a dead letter has lost its level. */
+static void add_delay(mqrt_buf *out, const mqrt_peer *peer, int64_t delay_ms)
+{
+    mqrt_properties_add_int(out, "DELAY", mqrt_delay_level(delay_ms));
+    if (mqrt_peer_is_version_5(peer))
+        mqrt_properties_add(out, "TIMER_DELAY_SEC", mqrt_str_of("none"));
+}
+
+/* Adds `text` unless there is such a property or no room for it, and empties `text`. */
+static void add_if_room(mqrt_buf *out, const char *name, mqrt_buf *text)
+{
+    if (!mqrt_properties_get(mqrt_buf_str(out), name).at &&
+        out->size < MQRT_PROPERTIES_MAX_BYTES - BROKER_PROPERTIES_BYTES)
+        mqrt_properties_add(out, name, mqrt_buf_str(text));
+    text->size = 0;
+}
+
+static void add_origin(mqrt_buf *out, const mqrt_record *record)
+{
+    /* Exactly one id: a broker keeps the last of two, and 5.x invents one if there is none. */
+    mqrt_buf text = {0};
+    mqrt_record_id(&text, record);
+    mqrt_properties_add(out, "UNIQ_KEY", mqrt_buf_str(&text));
+    text.size = 0;
+    mqrt_record_offset_id(&text, record);
+    add_if_room(out, "ORIGIN_MESSAGE_ID", &text);
+    mqrt_host_format(&text, record->born_host);
+    add_if_room(out, MQRT_BORN_HOST_PROPERTY, &text);
+    mqrt_buf_deinit(&text);
+}
+
+static mqrt_buf copy_properties(const mqrt_peer *peer, const mqrt_copy_request *request,
+                                const char *retry_topic)
+{
+    mqrt_buf out = {0};
+    for (mqrt_str rest = request->record->properties, name, value;
+         mqrt_properties_next(&rest, &name, &value);) {
+        char *text = mqrt_str_dup(name);
+        if (!is_left_out(mqrt_str_of(text)))
+            mqrt_properties_add(&out, text, value);
+        free(text);
+    }
+    add_topic(&out, request, retry_topic);
+    if (!request->is_dead)
+        add_delay(&out, peer, request->delay_ms);
+    if (request->unclaimed_epoch_ms)
+        mqrt_properties_add_int(&out, MQRT_UNCLAIMED_PROPERTY, request->unclaimed_epoch_ms);
+    add_origin(&out, request->record);
+    return out;
+}
+
+static void read_retry(mqrt_reply *reply)
+{
+    mqrt_send_read(reply);
+    if (reply->status != MQRT_REPLY_OK && mqrt_reply_remark_has(reply, "timer"))
+        reply->failure = "an orderly member holds a queue lock of the group, and RocketMQ 5 would "
+                         "then make each retry a dead letter";
+}
+
+/* A dead letter is also sent to the retry topic, with a count past the maximum. The broker then
+ * creates the dead-letter topic, and ACL asks only for the right to the group. */
+void mqrt_rpc_send_copy(mqrt_rpc *rpc, mqrt_target to, const mqrt_copy_request *request,
+                        mqrt_rpc_fn *done)
+{
+    static const mqrt_method retry = {
+        .code = MQRT_REQ_SEND, .content_bytes = sizeof(mqrt_send_reply), .read = read_retry};
+    static const mqrt_method dead_letter = {
+        .code = MQRT_REQ_SEND, .content_bytes = sizeof(mqrt_send_reply), .read = mqrt_send_read};
+    const mqrt_record *record = request->record;
+    char *retry_topic = mqrt_retry_topic(request->group);
+    mqrt_buf properties = copy_properties(to.peer, request, retry_topic);
+    mqrt_send_header header = {
+        .producer = request->group,
+        .topic = retry_topic,
+        .queue_id = request->queue_id,
+        .new_topic_queues = 1,
+        .sys_flag = record->sys_flag & (MQRT_RECORD_COMPRESSED | MQRT_RECORD_CODEC),
+        .user_flag = record->user_flag,
+        .born_ms = record->born_ms,
+        .properties = mqrt_buf_str(&properties),
+        .body = record->body,
+        .counts_retries = true,
+        .retries = request->retries,
+        .max_retries = request->is_dead ? 0 : INT32_MAX,
+    };
+    if (record->body.size == 0) {
+        /* 5.x stores an empty body only as part of a batch. These bytes are its zlib form. */
+        header.body = (mqrt_str){"\x78\x9c\x03\x00\x00\x00\x00\x01", 8};
+        header.sys_flag = MQRT_RECORD_COMPRESSED;
+    }
+    mqrt_send_start(rpc, to, request->is_dead ? &dead_letter : &retry, &header, done);
+    mqrt_buf_deinit(&properties);
+    free(retry_topic);
+}
