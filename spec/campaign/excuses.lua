@@ -58,10 +58,10 @@ function Excuses:read(id, message)
   end
 end
 
---- A member asks for the queue's stored offset.
+--- A member asks for the queue's stored offset. If it is taking the queue, it knows nothing else of it.
 function Excuses:asked(member, queue, stored)
   local held = held_by(member, queue)
-  if not held or held.phase ~= "running" then
+  if held and held.phase ~= "running" then
     local key = key_of(member.id, queue)
     self.has_read[key], self.unaware[key] = nil, nil
     self.told[key] = stored
@@ -125,8 +125,8 @@ end
 
 -- ---- An unknown start ----
 
---- A member stores an offset. `first_known` is the first message that was sent while a member
---- was running that still is.
+--- A member stores an offset. `first_known` is the first message sent after a member that is still running
+--- had subscribed.
 function Excuses:start_stored(queue, first_known)
   if not self.cluster:offset("billing", queue) then
     self:excuse(queue, 0, select(2, self.cluster:range(queue)) - 1, function(message)
