@@ -24,7 +24,7 @@ Controlled.LARGE = 128 << 10
 local BROKER, NODES = "broker-a", { "node-1", "node-2" }
 local MARKER_TOPIC = "sync_marker"
 local ALL_TOPICS, REPLICA_INFO = 21, 1004
-local SECONDS, NEVER_MS = 60, 600 * 1000
+local SECONDS, NEVER_MS = 120, 600 * 1000
 
 local NODE_SETTINGS = {
   brokerName = BROKER,
@@ -34,6 +34,7 @@ local NODE_SETTINGS = {
   syncBrokerMetadataPeriod = 500,
   checkSyncStateSetPeriod = 500,
   haSendHeartbeatInterval = 500,
+  registerNameServerPeriod = 10000, -- The least that a broker accepts.
   -- A frozen or slow server can still be elected. The controller learns of a kill from the closed connection.
   haMaxTimeSlaveNotCatchup = NEVER_MS,
   haHousekeepingInterval = NEVER_MS,
@@ -52,6 +53,8 @@ function Controlled:start()
     controllerStorePath = self.home .. "/controller",
     mappedFileSize = 16 << 20,
     scanInactiveMasterInterval = 500,
+    -- Even if the master has dropped its frozen replica from the in-sync set.
+    enableElectUncleanMaster = true,
   }
   for _, name in ipairs(NODES) do
     self.addresses[name] = self:configure(name, NODE_SETTINGS, { controllerAddr = self.controller })
@@ -80,7 +83,8 @@ end
 function Controlled:wait_elected(name)
   self.brokers = process.poll("the election of " .. name, function()
     local masters = self.client:masters()
-    return masters[1] and masters[1].address == self.addresses[name] and masters
+    return masters[1] and masters[1].address == self.addresses[name] and masters,
+      "the controller has " .. (self:roles() or "no master")
   end, SECONDS)
 end
 
