@@ -76,7 +76,6 @@ function planned.add_topic(story, member)
   story:set_topics()
   story:send(20)
   for _, other in ipairs(old) do
-    story.outdated[other] = true
     story:later(60, function()
       story:reload(other)
     end)

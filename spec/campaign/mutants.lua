@@ -1,4 +1,4 @@
--- lua5.4 spec/campaign/mutants.lua: shows that the campaign can fail. It breaks one rule of the core at a
+-- lua5.4 spec/campaign/mutants.lua: shows that the campaign can fail. It breaks one rule of mqrt at a
 -- time, in a copy of the checkout, and expects some seed to notice.
 
 local SEEDS = 2000

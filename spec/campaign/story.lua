@@ -9,7 +9,7 @@ local script = require "spec.campaign.script"
 local sim = require "spec.support.sim"
 local testing = require "mqrt.testing"
 
-local KEYS, REFUSED = 5, 2
+local KEYS = 5
 local RETRY_TOPIC = "%RETRY%billing"
 -- A dead member's place and locks last for minutes, and a message may have a few retries to wait for.
 local REST_SECONDS = 3600
@@ -84,14 +84,14 @@ function Story:remove(member)
   end
 end
 
---- Forgets the members that have ended with good reason, and sees to it that one member is left.
+--- Forgets the members that have reached their `to`, and sees to it that one member is left.
 function Story:keep_a_member()
   for index = #self.members, 1, -1 do
     local member = self.members[index]
     local code = member:exit_code()
     -- A member with `to` exits 1 if a fault kept it from some queue.
     local has_finished = code == 0 or code == 1 and not self.plan.exact
-    if has_finished and self.bounded[member] or code == REFUSED and self.outdated[member] then
+    if has_finished and self.bounded[member] then
       table.remove(self.members, index)
     end
   end
@@ -323,7 +323,6 @@ function story.play(seed, log_level)
     topics = { "orders" },
     members = {},
     bounded = {}, -- By member: it has had a `to`.
-    outdated = {}, -- By member: it started without a topic that others have.
     down = {}, -- By broker.
     deleted = {}, -- By broker: it lacks the topics for now.
     outages = 0,
