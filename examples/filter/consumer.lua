@@ -9,11 +9,10 @@ local LARGE_CENTS = 100000
 return mqrt.consumer {
   group = "large_order_filter",
   subscribe = { orders = "paid" },
-  from = "first",
   workers = 4,
 
   handler = function(msg)
-    if mqrt.json.decode(msg.body).cents >= LARGE_CENTS then
+    if msg.json.cents >= LARGE_CENTS then
       -- Returned, a failed send is a retry: the order is done only once a broker has the copy.
       return mqrt.send("large_orders", msg)
     end

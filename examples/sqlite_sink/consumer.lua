@@ -11,7 +11,7 @@ local BUSY_MS, OUTAGE_SECONDS = 200, 2
 
 local sqlite, db
 
--- The message as a row of SQL, or nil if it is no order.
+-- The message as a row of SQL, or nil if it is not an order.
 local function row_of(msg)
   local ok, order = pcall(mqrt.json.decode, msg.body)
   if
@@ -40,7 +40,6 @@ end
 return mqrt.consumer {
   group = "order_sink",
   subscribe = "orders",
-  from = "first",
   batch_size = 100,
   batch_wait = 0.1,
 

@@ -41,7 +41,6 @@ end
 return mqrt.consumer {
   group = "webhooks",
   subscribe = "events",
-  from = "first",
   orderly = "key",
   workers = 8,
 
