@@ -201,8 +201,9 @@ end
 --- For a while the handlers fail on every message, as when their database is down.
 function faults.outage(story)
   story.outages = story.outages + 1
-  -- Ten minutes outlast 16 retries of a broadcast message.
-  story:later(story.dice.pick { 3, 30, story.plan.broadcast and 600 or 3 }, function()
+  -- Seven minutes outlast 16 retries of a broadcast message.
+  local is_long = story.plan.broadcast and story.dice.one_in(2)
+  story:after(is_long and 420 or story.dice.real(story.dice.pick { 3, 30 }), function()
     story.outages = story.outages - 1
   end)
 end
