@@ -38,8 +38,10 @@ bool mqrt_log_check_allows_commit(const mqrt_pq *pq)
 
 void mqrt_log_check_hear(mqrt_pq *pq, const mqrt_reply *reply)
 {
-    if (reply->code == MQRT_NO_TOPIC)
+    if (reply->code == MQRT_NO_TOPIC && pq->placed) {
         pq->log_check.connection = 0;
+        pq->log_check.was_deleted |= pq->seat->broker->is_master;
+    }
 }
 
 /* ---- Evidence ---- */
@@ -82,13 +84,18 @@ bool mqrt_log_check_suspects(mqrt_pull *pull, const mqrt_record *first)
     else if (reply->code == MQRT_OFFSET_MOVED)
         is_suspect = has_last;
     else
-        is_suspect = needs_mark(pq, mqrt_frame_get_int(reply, "minOffset", 0)) ||
-                     (has_last && may_have_missed_deletion(pull));
+        is_suspect = has_last && may_have_missed_deletion(pull);
     if (is_suspect) {
         pull->is_checked = true;
         pq->log_check.state = MQRT_LOG_CHECK_DUE;
     }
     return is_suspect;
+}
+
+void mqrt_log_check_advanced(mqrt_pq *pq, int64_t min)
+{
+    if (needs_mark(pq, min))
+        pq->log_check.state = MQRT_LOG_CHECK_DUE;
 }
 
 /* ---- Going back ---- */
@@ -141,7 +148,7 @@ static void on_copies_checked(mqrt_pq *pq, int64_t first_uncopied)
     if (check->reconnected)
         read_filtered_offsets_again(pq);
     check->state = MQRT_LOG_TRUSTED;
-    check->reconnected = false;
+    check->reconnected = check->was_deleted = false;
     check->backoff_ms = 0;
 
     int64_t first_lost = check->has_lost ? check->low : MQRT_NEVER;
@@ -266,6 +273,17 @@ static void on_last_message(mqrt_probe *probe, const mqrt_probe_result *result)
     }
 }
 
+/* The topic was deleted before any message had been noted, so all that it has now is new. */
+static void on_made_again(mqrt_probe *probe, const mqrt_probe_result *result)
+{
+    mqrt_pq *pq = pq_of(probe);
+    if (is_outdated(pq))
+        return;
+    pq->log_check.has_lost = true;
+    pq->log_check.min = pq->log_check.low = result->min;
+    check_copies(pq);
+}
+
 static void begin(mqrt_timer *timer)
 {
     mqrt_pq *pq = MQRT_OWNER(timer, mqrt_pq, log_check.timer);
@@ -276,6 +294,8 @@ static void begin(mqrt_timer *timer)
     check->min = 0;
     if (last)
         mqrt_probe_record(&check->probe, pq, last->offset, on_last_message);
+    else if (check->was_deleted)
+        mqrt_probe_bounds(&check->probe, pq, on_made_again);
     else
         pass(pq);
 }

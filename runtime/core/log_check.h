@@ -30,6 +30,7 @@ typedef struct mqrt_log_check {
 
     int64_t began_ms;    /* When the latest check began, */
     uint64_t connection; /* and on which connection. */
+    bool was_deleted;    /* A master has answered since then that it lacks the topic. */
     bool reconnected;    /* No check has passed on that connection yet. */
 
     int64_t min;        /* The oldest offset of the queue, as this check has found it. */
@@ -54,6 +55,9 @@ void mqrt_log_check_hear(mqrt_pq *pq, const mqrt_reply *reply);
 /* Whether the reply to a pull must wait for a check, which this then requests. `first` is the
  * reply's first message, or NULL. The check ends in mqrt_pull_resume or abandons the pull. */
 bool mqrt_log_check_suspects(mqrt_pull *pull, const mqrt_record *first);
+
+/* A reply has moved the window's end. `min` is the queue's oldest offset. */
+void mqrt_log_check_advanced(mqrt_pq *pq, int64_t min);
 
 /* `record` is the last message that the window has taken or passed over. */
 void mqrt_log_check_note(mqrt_pq *pq, const mqrt_record *record);

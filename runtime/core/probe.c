@@ -15,6 +15,7 @@ static void send_probe(mqrt_timer *timer);
 static void try_again(mqrt_probe *probe, const mqrt_reply *reply)
 {
     mqrt_pq *pq = probe->pq;
+    mqrt_log_check_hear(pq, reply);
     mqrt_puller_report(&pq->puller, reply);
     mqrt_after(pq->group->core, &probe->timer, mqrt_backoff(&probe->backoff_ms), send_probe);
 }

@@ -180,6 +180,7 @@ static outcome take_reply(mqrt_pq *pq, mqrt_pull *pull)
         puller->at_end = false;
         return STOPPED;
     }
+    int64_t min = mqrt_frame_get_int(pull->reply, "minOffset", 0);
     if (next < pull->offset)
         return FRUITLESS;
     if (code != MQRT_SUCCESS)
@@ -190,6 +191,7 @@ static outcome take_reply(mqrt_pq *pq, mqrt_pull *pull)
     if (next > puller->max)
         next = pq->window.end;
     move_end(pq, pull, next);
+    mqrt_log_check_advanced(pq, min);
 
     /* A broker that answers at once, with nothing, must not be asked in a tight loop. */
     bool came_at_once = pq->group->core->now_ms - pull->rpc.sent_ms < SHORTEST_HOLD_MS;

@@ -5,7 +5,8 @@
 --    from the queue since it took it cannot tell that offset from one of the new log.
 -- 2. A log was cut between a message and its retry or dead letter. Only the member that sent that copy knows
 --    of it, and only while it holds the message's queue.
--- 3. With `from = "last"`, a queue has no offset, and every member that ran when a message was sent has gone.
+-- 3. With `from = "last"`, a queue has no offset, and the member that gives it one cannot know of an earlier
+--    start than its own, because the earlier member has not been able to tell the brokers.
 
 local names = require "mqrt.names"
 
@@ -125,8 +126,7 @@ end
 
 -- ---- An unknown start ----
 
---- A member stores an offset. `first_known` is the first message sent after a member that is still running
---- had subscribed.
+--- A member stores an offset. `first_known` is the first message after the earliest start that it can know.
 function Excuses:start_stored(queue, first_known)
   if not self.cluster:offset("billing", queue) then
     self:excuse(queue, 0, select(2, self.cluster:range(queue)) - 1, function(message)

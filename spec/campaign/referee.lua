@@ -24,7 +24,8 @@ function Referee.new(plan, cluster)
     heartbeats = {}, -- By member id and broker.
     began = cluster:now(),
     sent_count = 0,
-    first_known = {}, -- By topic and member: the first message that was sent after it subscribed.
+    first_known = {}, -- By topic and member: the `time` at which it subscribed, and the `first` message after.
+    told = {}, -- By member id and record: the earliest start that a broker has told it, in epoch seconds.
     before = {}, -- By body: the message before it, among those that must keep their order.
     latest = {}, -- By strand: the last such message.
     settled = {}, -- By body: handled, dead, or no longer on a broker.
@@ -56,7 +57,8 @@ end
 function Referee:subscribed(member, topics)
   for _, topic in ipairs(topics) do
     local known = self.first_known[topic] or {}
-    self.first_known[topic], known[member] = known, known[member] or self.sent_count + 1
+    self.first_known[topic], known[member] =
+      known, known[member] or { first = self.sent_count + 1, time = self.cluster:now() }
   end
 end
 
@@ -124,10 +126,34 @@ end
 
 -- ---- What reaches the brokers ----
 
-function Referee:first_known_message(topic)
-  local known = math.huge
-  for member, first in pairs(self.first_known[topic] or {}) do
-    known = member:is_running() and math.min(known, first) or known
+--- The queue id under which members store when the group started on a topic.
+local function start_record(topic)
+  local hash = 0xCBF29CE484222325
+  for index = 1, #topic do
+    hash = (hash ~ topic:byte(index)) * 0x100000001B3
+  end
+  return 1000000000 + ((hash >> 1) % 50000000 * 2 + (hash & 1))
+end
+
+function Referee:start_asked(request)
+  local key = request.member.id .. " " .. request.ext.queueId
+  request:on_reply(function(reply)
+    local record = tonumber(reply.ext.offset) or 0
+    self.told[key] = record > 0 and math.min(self.told[key] or math.huge, record // 10 / 1000)
+      or self.told[key]
+  end)
+end
+
+--- The first message that `member` must know to be owed. It knows its own start, and any that a broker has
+--- told it. With no faults, a start that is a second older than its own must have reached the brokers.
+function Referee:first_known_message(topic, member)
+  local starts, known = self.first_known[topic] or {}, math.huge
+  local told = self.told[member.id .. " " .. start_record(topic)] or math.huge
+  for other, start in pairs(starts) do
+    local had_time = self.plan.weather == "planned" and start.time + 1 <= starts[member].time
+    if other == member or told <= start.time or had_time and other:is_running() then
+      known = math.min(known, start.first)
+    end
   end
   return known
 end
@@ -138,7 +164,7 @@ local ARRIVED = {}
 function ARRIVED.commit(self, request, queue)
   local name, offset = names.queue(queue), tonumber(request.ext.commitOffset)
   if self.plan.from == "last" and not names.is_retry(queue.topic) then
-    self.excuses:start_stored(queue, self:first_known_message(queue.topic))
+    self.excuses:start_stored(queue, self:first_known_message(queue.topic, request.member))
   end
   self.excuses:used(request.member, queue, offset)
   if self.excuses:takes_old_commit(request.member, queue, offset) then
