@@ -22,7 +22,6 @@ struct mqrt_feed {
     bool was_assigned;          /* So a queue heard of from now on is newer than this member. */
     bool has_offsets;           /* The group is known to have consumed it before. */
     bool has_all_offsets;       /* A survey has found one for each queue. */
-    int64_t found_new_ms;       /* When a survey first found none, or 0. */
     MQRT_VEC(mqrt_pq *) queues; /* Ours or not, sorted. */
     struct mqrt_survey *survey;
     mqrt_start_time start_time;

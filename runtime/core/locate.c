@@ -32,9 +32,13 @@ static void finish(mqrt_locator *locator, int64_t offset)
 static void on_searched(mqrt_probe *probe, const mqrt_probe_result *result)
 {
     mqrt_locator *locator = MQRT_OWNER(probe, mqrt_locator, probe);
+    bool is_earlier = result->record && result->record->stored_ms < locator->origin.position.value;
+    if (is_earlier && locator->pq->state == MQRT_PQ_STARTING)
+        mqrt_evidence_note(&locator->pq->log_check.evidence, result->record);
+
     if (result->offset < result->min)
         locator->low = MQRT_MIN(result->min, locator->high);
-    else if (result->record && result->record->stored_ms < locator->origin.position.value)
+    else if (is_earlier)
         locator->low = result->offset + 1;
     else
         locator->high = result->offset;

@@ -5,7 +5,8 @@
 #include "core/route.h"
 #include "core/seat.h"
 
-enum { TURN_MS = 3000, MAX_TURNS = 5 };
+/* No topic has this queue, and a broker locks it all the same. */
+enum { LOCK_QUEUE_ID = MQRT_MAX_QUEUES };
 
 typedef struct mqrt_survey mqrt_survey;
 
@@ -202,19 +203,36 @@ static void report(mqrt_survey *survey)
         mqrt_starter_surveyed(&pq->starter, MQRT_OFFSET_UNKNOWN);
 }
 
-/* A pop moves the group's offset, and a second member's first commit would move it back. So under
- * POP the members take turns, in their order, to store the first offsets. */
-static bool is_our_turn(mqrt_feed *feed)
+static void on_locked(mqrt_rpc *rpc, mqrt_reply *reply)
 {
-    const mqrt_group *group = feed->group;
-    const mqrt_names *members = &group->rebalance.roster.members;
-    int64_t place = 0;
-    while (place < (int64_t)members->count && strcmp(members->at[place], group->core->id) != 0)
-        place++;
-    if (!feed->found_new_ms)
-        feed->found_new_ms = MQRT_MAX(group->core->now_ms, 1);
-    return !group->tuning.broker_assigns ||
-           group->core->now_ms + 1 - feed->found_new_ms > MQRT_MIN(place, MAX_TURNS) * TURN_MS;
+    mqrt_survey *survey = MQRT_OWNER(rpc, plot, rpc)->survey;
+    mqrt_json *json = mqrt_reply_json(reply);
+    bool is_ours =
+        mqrt_json_first(mqrt_json_get(json, "lockOKMQSet")) || mqrt_reply_is_refusal(reply);
+    mqrt_json_free(json);
+    if (is_ours)
+        locate(survey);
+    else
+        report(survey);
+}
+
+/* A pop moves the group's offset, and a second member's first commit would move it back. So under
+ * POP only the member that gets this lock stores the first offsets. The lock is left to expire. */
+static void lock_and_locate(mqrt_survey *survey)
+{
+    const mqrt_group *group = survey->feed->group;
+    plot *first = survey->plots;
+    if (!group->tuning.broker_assigns) {
+        locate(survey);
+        return;
+    }
+    mqrt_buf body = {0};
+    mqrt_json_write(&body, "{'consumerGroup':%s,'clientId':%s,'mqSet':[", group->retry_topic,
+                    group->core->id);
+    mqrt_queue_write(&body,
+                     &(mqrt_queue){first->pq->name.topic, first->pq->name.broker, LOCK_QUEUE_ID});
+    mqrt_json_write(&body, "]}");
+    mqrt_rpc_post(&first->rpc, first->pq->seat->broker->peer, MQRT_REQ_LOCK, &body, on_locked);
 }
 
 static void end_phase(mqrt_survey *survey)
@@ -230,12 +248,12 @@ static void end_phase(mqrt_survey *survey)
             mqrt_pop_start_limit(at->pq, at->start);
     }
     feed->has_all_offsets |= is_complete;
-    if (!is_new || feed->has_offsets || feed->group->tuning.from_first || !is_our_turn(feed)) {
+    if (!is_new || feed->has_offsets || feed->group->tuning.from_first) {
         report(survey);
         return;
     }
     static void (*const begin_after[])(mqrt_survey *) = {
-        [ASKING] = locate, [LOCATING] = ask, [ASKING_AGAIN] = commit};
+        [ASKING] = lock_and_locate, [LOCATING] = ask, [ASKING_AGAIN] = commit};
     begin_after[survey->phase++](survey);
 }
 

@@ -66,6 +66,9 @@ function planned.add_topic(story, member)
   local old = table.move(story.members, 1, #story.members, 1, {})
   table.insert(story.topics, "refunds")
   story.cluster:topic("refunds", story.queue_count)
+  if story.plan.assigned then
+    story.cluster:set_mode("billing", "refunds", story.broker_mode)
+  end
   -- Among faults, a member may be frozen or stopping, and then its reload waits or fails.
   if story.plan.weather == "planned" and not story.bounded[member] and story.dice.one_in(2) then
     story:reload(member)
@@ -87,7 +90,7 @@ function planned.join_with_other_filter(story)
   local cluster = story.cluster
   if story.plan.exact and not story.plan.broadcast and not next(story.bounded) then
     cluster:run_until(function()
-      return #cluster.brokers[1]:members "billing" > 0
+      return story.members[1]:status().state ~= "starting" and #cluster.brokers[1]:members "billing" > 0
     end)
     local stranger = story:start_member(nil, { filter = "open" })
     cluster:advance(3)

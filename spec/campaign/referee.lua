@@ -224,7 +224,10 @@ local MOST_QUEUES = 16384
 function Referee:arrived(request)
   local ext = request.ext
   local queue = { topic = ext.topic, broker = request.server.name, id = tonumber(ext.queueId) }
-  if not ARRIVED[request.name] or queue.id and queue.id >= MOST_QUEUES then
+  local is_record = queue.id and queue.id >= MOST_QUEUES
+  if is_record and request.name == "offset" then
+    self:start_asked(request)
+  elseif is_record or not ARRIVED[request.name] then
     return
   elseif not (queue.id and self.deleted[queue.topic .. "/" .. queue.broker]) then
     ARRIVED[request.name](self, request, queue)
