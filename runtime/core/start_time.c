@@ -139,12 +139,19 @@ static void end_exchange(mqrt_feed *feed)
     mqrt_group_review(feed->group);
 }
 
+/* A broker that is being joined again may already answer probes, so it is asked too. */
+static bool is_reachable(const mqrt_seat *seat)
+{
+    return mqrt_seat_is_joined(seat) ||
+           (mqrt_seat_is_away(seat) && (!seat->tried || seat->broker->peer->open));
+}
+
 static void ask_next_broker(mqrt_feed *feed)
 {
     mqrt_start_time *time = &feed->start_time;
     while (time->next_seat < feed->group->seats.count) {
         const mqrt_seat *seat = feed->group->seats.at[time->next_seat++];
-        if (mqrt_seat_is_joined(seat) || (mqrt_seat_is_away(seat) && !seat->tried)) {
+        if (is_reachable(seat)) {
             mqrt_frame request = {.code = MQRT_REQ_QUERY_OFFSET};
             address(feed, &request);
             mqrt_frame_set(&request, "setZeroIfNotFound", "false");

@@ -85,13 +85,25 @@ function planned.add_topic(story, member)
   end
 end
 
+--- Whether the members have all started, and every broker lists them.
+local function is_established(story)
+  for _, member in ipairs(story.members) do
+    if member:status().state == "starting" then
+      return false
+    end
+  end
+  for _, broker in ipairs(story.cluster.brokers) do
+    if #broker:members "billing" < #story.members then
+      return false
+    end
+  end
+  return true
+end
+
 --- A member with another filter must be refused, wherever the brokers can show it the difference.
 function planned.join_with_other_filter(story)
   local cluster = story.cluster
-  if story.plan.exact and not story.plan.broadcast and not next(story.bounded) then
-    cluster:run_until(function()
-      return story.members[1]:status().state ~= "starting" and #cluster.brokers[1]:members "billing" > 0
-    end)
+  if story.plan.exact and not story.plan.broadcast and not next(story.bounded) and is_established(story) then
     local stranger = story:start_member(nil, { filter = "open" })
     cluster:advance(3)
     story:check()

@@ -62,7 +62,7 @@ end
 --- A member asks for the queue's stored offset. If it is taking the queue, it knows nothing else of it.
 function Excuses:asked(member, queue, stored)
   local held = held_by(member, queue)
-  if held and held.phase ~= "running" then
+  if held and held.phase == "starting" then
     local key = key_of(member.id, queue)
     self.has_read[key], self.unaware[key] = nil, nil
     self.told[key] = stored
@@ -84,7 +84,7 @@ end
 
 function Excuses:topic_made_again(queue)
   for _, member in ipairs(self.cluster.members) do
-    if held_by(member, queue) then
+    if held_by(member, queue) or not member:is_running() then -- Its commits may still be on their way.
       self.unaware[key_of(member.id, queue)] = math.floor(self.cluster:now() * 1000)
     end
   end

@@ -25,7 +25,7 @@ function Referee.new(plan, cluster)
     began = cluster:now(),
     sent_count = 0,
     first_known = {}, -- By topic and member: the `time` at which it subscribed, and the `first` message after.
-    told = {}, -- By member id and record: the earliest start that a broker has told it, in epoch seconds.
+    told = {}, -- By member and record: the earliest start that a broker has told it, in epoch seconds.
     before = {}, -- By body: the message before it, among those that must keep their order.
     latest = {}, -- By strand: the last such message.
     settled = {}, -- By body: handled, dead, or no longer on a broker.
@@ -35,7 +35,8 @@ end
 
 --- Handlers run in members' coroutines, where an error would only be a retry.
 function Referee:object(...)
-  self.objection = self.objection or string.format(...)
+  self.objection = self.objection
+    or ("at %.3f s, %s"):format(self.cluster:now() - self.began, string.format(...))
 end
 
 --- The messages that must not overtake one another.
@@ -136,11 +137,11 @@ local function start_record(topic)
 end
 
 function Referee:start_asked(request)
-  local key = request.member.id .. " " .. request.ext.queueId
+  local told, id = self.told[request.member] or {}, tonumber(request.ext.queueId)
+  self.told[request.member] = told
   request:on_reply(function(reply)
     local record = tonumber(reply.ext.offset) or 0
-    self.told[key] = record > 0 and math.min(self.told[key] or math.huge, record // 10 / 1000)
-      or self.told[key]
+    told[id] = record > 0 and math.min(told[id] or math.huge, record // 10 / 1000) or told[id]
   end)
 end
 
@@ -148,7 +149,7 @@ end
 --- told it. With no faults, a start that is a second older than its own must have reached the brokers.
 function Referee:first_known_message(topic, member)
   local starts, known = self.first_known[topic] or {}, math.huge
-  local told = self.told[member.id .. " " .. start_record(topic)] or math.huge
+  local told = (self.told[member] or {})[start_record(topic)] or math.huge
   for other, start in pairs(starts) do
     local had_time = self.plan.weather == "planned" and start.time + 1 <= starts[member].time
     if other == member or told <= start.time or had_time and other:is_running() then

@@ -50,7 +50,7 @@ for _, pop_kv in ipairs { false, true } do
       local early = cluster:join(by_broker { from = first, handler = slowly }, "B")
       cluster:run_until(function()
         return #early:handled() > 0
-      end)
+      end, 90) -- It must wait until the other's lock on the first offsets has expired.
       is_holding = false
       cluster:intercept("offset", function(request)
         request:delay(0.5)

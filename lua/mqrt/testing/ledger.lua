@@ -8,7 +8,7 @@ local wire = require "mqrt.native.wire"
 
 ---What a reader is not owed of one topic: what a `from` other than "first" skips.
 ---@class mqrt.testing.History
----@field ends { queue: mqrt.Queue, offset: integer }[] Also by the queue's name.
+---@field ends { queue: mqrt.Queue, offset: integer, ms: integer? }[] Also by the queue's name.
 ---@field before_ms number Messages stored before this time, in queues that are not in `ends`.
 
 ---@class mqrt.testing.Seat
@@ -85,14 +85,15 @@ end
 ---@param from any
 ---@return mqrt.testing.History
 function Ledger:history(reader, topic, from)
-  local timed = type(from) == "table"
+  local timed, now_ms = type(from) == "table", select(2, self.sim:now()) // 1000
   local history = { ends = {}, before_ms = timed and from.time * 1000 or 0 }
   for _, queue in ipairs(from ~= "first" and self.sim:queues(topic) or {}) do
     local _, max = self.sim:range(queue)
     local stored = reader.shares and self.sim:offset(reader.group, queue)
     local offset = stored and (stored <= max and stored or 0) or not timed and max
     if offset then
-      local last = { queue = queue, offset = offset }
+      -- "last" is a time in milliseconds, so it also skips the rest of the present one.
+      local last = { queue = queue, offset = offset, ms = from == "last" and not stored and now_ms or nil }
       history.ends[#history.ends + 1], history.ends[names.queue(queue)] = last, last
     end
   end
@@ -216,7 +217,7 @@ end
 local function is_history(history, message)
   local last = history and history.ends[names.queue(message.queue)]
   if last then
-    return message.offset < last.offset
+    return message.offset < last.offset or message.stored_ms == last.ms
   end
   return history ~= nil and message.stored_ms < history.before_ms
 end
