@@ -24,7 +24,7 @@ function Referee.new(plan, cluster)
     heartbeats = {}, -- By member id and broker.
     began = cluster:now(),
     sent_count = 0,
-    first_known = {}, -- By topic and member: the `time` at which it subscribed, and the `first` message after.
+    first_known = {}, -- By topic and member: the `time` when it subscribed, and the `first` message since.
     told = {}, -- By member and record: the earliest start that a broker has told it, in epoch seconds.
     before = {}, -- By body: the message before it, among those that must keep their order.
     latest = {}, -- By strand: the last such message.
