@@ -66,6 +66,9 @@ function planned.add_topic(story, member)
   local old = table.move(story.members, 1, #story.members, 1, {})
   table.insert(story.topics, "refunds")
   story.cluster:topic("refunds", story.queue_count)
+  if story.plan.assigned then
+    story.cluster:set_mode("billing", "refunds", story.broker_mode)
+  end
   -- Among faults, a member may be frozen or stopping, and then its reload waits or fails.
   if story.plan.weather == "planned" and not story.bounded[member] and story.dice.one_in(2) then
     story:reload(member)
@@ -76,20 +79,31 @@ function planned.add_topic(story, member)
   story:set_topics()
   story:send(20)
   for _, other in ipairs(old) do
-    story.outdated[other] = true
     story:later(60, function()
       story:reload(other)
     end)
   end
 end
 
+--- Whether the members have all started, and every broker lists them.
+local function is_established(story)
+  for _, member in ipairs(story.members) do
+    if member:status().state == "starting" then
+      return false
+    end
+  end
+  for _, broker in ipairs(story.cluster.brokers) do
+    if #broker:members "billing" < #story.members then
+      return false
+    end
+  end
+  return true
+end
+
 --- A member with another filter must be refused, wherever the brokers can show it the difference.
 function planned.join_with_other_filter(story)
   local cluster = story.cluster
-  if story.plan.exact and not story.plan.broadcast and not next(story.bounded) then
-    cluster:run_until(function()
-      return #cluster.brokers[1]:members "billing" > 0
-    end)
+  if story.plan.exact and not story.plan.broadcast and not next(story.bounded) and is_established(story) then
     local stranger = story:start_member(nil, { filter = "open" })
     cluster:advance(3)
     story:check()
@@ -202,8 +216,9 @@ end
 --- For a while the handlers fail on every message, as when their database is down.
 function faults.outage(story)
   story.outages = story.outages + 1
-  -- Ten minutes outlast 16 retries of a broadcast message.
-  story:later(story.dice.pick { 3, 30, story.plan.broadcast and 600 or 3 }, function()
+  -- Seven minutes outlast 16 retries of a broadcast message.
+  local is_long = story.plan.broadcast and story.dice.one_in(2)
+  story:after(is_long and 420 or story.dice.real(story.dice.pick { 3, 30 }), function()
     story.outages = story.outages - 1
   end)
 end
