@@ -40,7 +40,6 @@ end
 return mqrt.consumer {
   group = "order_sink",
   subscribe = "orders",
-  from = "first",
   batch_size = 100,
   batch_wait = 0.1,
 

@@ -5,7 +5,8 @@
 --    from the queue since it took it cannot tell that offset from one of the new log.
 -- 2. A log was cut between a message and its retry or dead letter. Only the member that sent that copy knows
 --    of it, and only while it holds the message's queue.
--- 3. With `from = "last"`, a queue has no offset, and every member that ran when a message was sent has gone.
+-- 3. With `from = "last"`, a queue has no offset, and the member that gives it one cannot know of an earlier
+--    start than its own, because the earlier member has not been able to tell the brokers.
 
 local names = require "mqrt.config.names"
 
@@ -58,10 +59,10 @@ function Excuses:read(id, message)
   end
 end
 
---- A member asks for the queue's stored offset.
+--- A member asks for the queue's stored offset. If it is taking the queue, it knows nothing else of it.
 function Excuses:asked(member, queue, stored)
   local held = held_by(member, queue)
-  if not held or held.phase ~= "running" then
+  if held and held.phase == "starting" then
     local key = key_of(member.id, queue)
     self.has_read[key], self.unaware[key] = nil, nil
     self.told[key] = stored
@@ -83,7 +84,7 @@ end
 
 function Excuses:topic_made_again(queue)
   for _, member in ipairs(self.cluster.members) do
-    if held_by(member, queue) then
+    if held_by(member, queue) or not member:is_running() then -- Its commits may still be on their way.
       self.unaware[key_of(member.id, queue)] = math.floor(self.cluster:now() * 1000)
     end
   end
@@ -125,8 +126,7 @@ end
 
 -- ---- An unknown start ----
 
---- A member stores an offset. `first_known` is the first message that was sent while a member
---- was running that still is.
+--- A member stores an offset. `first_known` is the first message after the earliest start that it can know.
 function Excuses:start_stored(queue, first_known)
   if not self.cluster:offset("billing", queue) then
     self:excuse(queue, 0, select(2, self.cluster:range(queue)) - 1, function(message)
