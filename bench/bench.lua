@@ -23,7 +23,7 @@ local BROKER_JVM = { "-Xms2g", "-Xmx2g", "-Xmn1g" }
 local WARM_UP_MESSAGES, WARM_UP_DRAINS = 500000, 4
 local JOIN_SECONDS = 60
 
---- `settings` has `runs`, `scale`, `contenders` (a list of names) and `shared`.
+--- `settings` has `runs`, `scale`, `contenders` (a list of names), `builds` (a list of paths) and `shared`.
 function Bench.new(settings)
   settings.backlogs = {}
   return setmetatable(settings, Bench)
@@ -34,13 +34,14 @@ function Bench:scaled(count, least)
   return math.max(math.floor(count * self.scale), least or 1)
 end
 
---- The contenders of this run, or those of them that are in `names`.
+--- The contenders of this run, or those of them that are in `names`. Other builds go with mqrt.
 function Bench:among(names)
   local list = {}
   for _, name in ipairs(names or contenders.NAMES) do
     for _, present in ipairs(self.contenders) do
       list[#list + 1] = name == present and name or nil
     end
+    process.append(list, name == "mqrt" and self.builds or {})
   end
   return list
 end

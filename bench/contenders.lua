@@ -13,6 +13,11 @@ contenders.NAMES = { "mqrt", "java-default", "java-tuned", "java-warm", "go-defa
 contenders.PEERS = { "java-default", "java-tuned", "java-warm", "go-default", "go-tuned" }
 contenders.COLD_PEERS = { "java-default", "java-tuned", "go-default", "go-tuned" }
 
+--- Other builds of mqrt, which are named by the paths of their commands.
+function contenders.is_build(name)
+  return name:find "^/" ~= nil
+end
+
 local DRAIN_SECONDS = 600
 
 -- GNU time rounds user and system time down to 10 ms each, which would flatter the quickest.
@@ -61,7 +66,13 @@ local function command_of(name, job)
     return peers.go_command(peer_arguments(name, job))
   end
   local script = files.ROOT .. "/spec/support/peers/drain.lua"
-  local command = { process.MQRT, script, "--namesrv", job.namesrv, table.unpack(job.flags or {}) }
+  local command = {
+    contenders.is_build(name) and name or process.MQRT,
+    script,
+    "--namesrv",
+    job.namesrv,
+    table.unpack(job.flags or {}),
+  }
   command.env = { GROUP = job.group, TOPIC = job.topic, COUNT = job.count, WINDOWS = job.windows or 1 }
   command.env.LATENCY, command.env.WORK = job.latency and 1 or false, job.work or false
   return command

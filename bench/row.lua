@@ -8,6 +8,8 @@
 -- multiplied by `times` (default 1), plus `plus` (default 0). A target is judged only if all of those
 -- columns were measured.
 
+local contenders = require "bench.contenders"
+
 local Row = {}
 Row.__index = Row
 
@@ -76,6 +78,18 @@ local function judge(target, value, figures)
   }
 end
 
+--- The geometric mean of the ratios of samples that were taken together, and two standard errors of it.
+local function compare(ours, theirs, name)
+  local sum, squares, count = 0, 0, math.min(#ours, #theirs)
+  for index = 1, count do
+    local log = math.log(ours[index] / theirs[index])
+    sum, squares = sum + log, squares + log * log
+  end
+  local variance = math.max(squares - sum * sum / count, 0) / math.max(count - 1, 1)
+  local text = ("over %s (%d pairs, ±%.1f%%)"):format(name, count, 200 * math.sqrt(variance / count))
+  return { text = text, ratio = math.exp(sum / count) }
+end
+
 --- `{ label, columns, figures, targets }`, or nil if nothing was measured. `figures` has `median`, `min`,
 --- `max` and `samples` by column. A target has `text` and, if it was judged, `met` and perhaps `ratio`.
 function Row:summary()
@@ -86,6 +100,11 @@ function Row:summary()
   local value = figures[self.subject] and figures[self.subject][self.judged or "median"]
   for index, target in ipairs(self.targets) do
     targets[index] = judge(target, value, figures)
+  end
+  for _, column in ipairs(self.columns) do
+    if value and contenders.is_build(column) then
+      table.insert(targets, compare(self.samples[self.subject], self.samples[column], column))
+    end
   end
   return next(figures)
     and { label = self.label, columns = self.columns, figures = figures, targets = targets }

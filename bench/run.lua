@@ -5,10 +5,11 @@
 --   RUNS=3              samples of each figure
 --   SCALE=0.1           that fraction of the messages and of the waits
 --   WITH=mqrt,go        only these contenders, by name ("java-warm") or by its first word
+--   BESIDE="a/mqrt b/mqrt"   also these builds of the command, each compared with this one sample by sample
 --   SHARED=1            the brokers of `make clusters`, which are up already but slower
 --   HOLD=1              afterwards keep the broker up, and print how to drain its backlogs by hand
 --
--- SCALE, WITH and SHARED make a trial, which goes to trial.json and is never published.
+-- SCALE, WITH, BESIDE and SHARED make a trial, which goes to trial.json and is never published.
 
 local build = os.getenv "MQRT_BUILD" or "build"
 package.cpath = build .. "/?.so;" .. package.cpath
@@ -74,14 +75,21 @@ local function hold(bench)
   end, math.huge)
 end
 
+local builds = {}
+for path in (setting "BESIDE" or ""):gmatch "%S+" do
+  builds[#builds + 1] = uv.fs_realpath(path) or refuse("BESIDE names %s, which does not exist", path)
+end
+
 local sections = chosen("ONLY", results.SECTIONS)
 local bench = Bench.new {
   runs = positive("RUNS", math.tointeger, 3),
   scale = positive("SCALE", tonumber, 1),
   contenders = chosen("WITH", require("bench.contenders").NAMES),
+  builds = builds,
   shared = setting "SHARED" ~= nil,
 }
-local path = (bench.scale ~= 1 or bench.shared or setting "WITH") and results.TRIAL or results.FULL
+local is_trial = bench.scale ~= 1 or bench.shared or setting "WITH" or builds[1]
+local path = is_trial and results.TRIAL or results.FULL
 local failed, missed = {}, 0
 
 io.stdout:setvbuf "line"
