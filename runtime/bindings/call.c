@@ -1,57 +1,13 @@
-/* Requests and sends. The task owns its calls, and Lua names each by its slot, so a task that ends
- * or is abandoned leaves none behind. */
-#include "host/task.h"
+/* Sending, and waiting for sends and requests. Lua names a call by its token. The call belongs to
+ * a fiber, so a fiber or a task that ends leaves no call behind. */
+#include "bindings/bindings.h"
+#include "host/guard.h"
 #include "lualib/message/outgoing.h"
 
-/* Leaves the host, and returns the call's slot to Lua. */
-static int keep_call(lua_State *L, mqrt_task *task, mqrt_call *call)
+static int push_message_id(lua_State *L, const mqrt_outcome *outcome)
 {
-    mqrt_host_leave(task->host);
-    size_t slot = task->calls.count;
-    if (task->free_slots.count)
-        task->calls.at[slot = task->free_slots.at[--task->free_slots.count]] = call;
-    else
-        MQRT_PUSH(task->calls, call);
-    lua_pushinteger(L, (lua_Integer)slot + 1);
+    lua_pushstring(L, outcome->id);
     return 1;
-}
-
-static size_t check_slot(lua_State *L, const mqrt_task *task)
-{
-    size_t slot = (size_t)luaL_checkinteger(L, 1) - 1;
-    luaL_argcheck(L, slot < task->calls.count && task->calls.at[slot], 1, "no such call");
-    return slot;
-}
-
-static void read_fields(lua_State *L, int table, mqrt_frame *frame)
-{
-    luaL_checktype(L, table, LUA_TTABLE);
-    for (lua_pushnil(L); lua_next(L, table); lua_pop(L, 1)) {
-        luaL_argcheck(L, lua_type(L, -2) == LUA_TSTRING, table, "a field's name must be a string");
-        /* A signature takes up to three more. */
-        luaL_argcheck(L, frame->field_count < MQRT_FRAME_MAX_FIELDS - 3, table, "too many fields");
-        const char *name = lua_tostring(L, -2);
-        if (lua_isboolean(L, -1))
-            mqrt_frame_set(frame, name, lua_toboolean(L, -1) ? "true" : "false");
-        else if (lua_type(L, -1) == LUA_TNUMBER)
-            mqrt_frame_set_int(frame, name, luaL_checkinteger(L, -1));
-        else
-            mqrt_frame_set_str(frame, name, mqrt_lua_check_str(L, -1));
-    }
-}
-
-/* request(address, code, fields, body, timeout) */
-static int task_request(lua_State *L)
-{
-    mqrt_task *task = mqrt_task_self(L);
-    const char *address = luaL_optstring(L, 1, NULL);
-    mqrt_frame request = {.code = (int32_t)luaL_checkinteger(L, 2)};
-    request.body.at = luaL_optlstring(L, 4, NULL, &request.body.size);
-    int64_t timeout_ms = (int64_t)(luaL_checknumber(L, 5) * 1e3);
-    if (!lua_isnil(L, 3))
-        read_fields(L, 3, &request);
-    mqrt_core *core = mqrt_task_enter_core(L, task);
-    return keep_call(L, task, mqrt_call_request(core, address, &request, timeout_ms, task, 0));
 }
 
 static int task_send(lua_State *L)
@@ -60,79 +16,108 @@ static int task_send(lua_State *L)
     const char *topic = luaL_checkstring(L, 1);
     mqrt_outgoing message = mqrt_outgoing_check(L, 2);
     message.topic = topic;
-    return keep_call(L, task, mqrt_call_send(mqrt_task_enter_core(L, task), &message, task, 0));
+    mqrt_core *core = mqrt_task_enter_core(L, task);
+    mqrt_pending *pending = mqrt_pending_new(task, push_message_id);
+    pending->call = mqrt_call_send(core, &message, task, pending->token);
+    return mqrt_return_pending(L, pending);
 }
 
-static void push_str(lua_State *L, mqrt_str str)
+/* Pushes the call's results, or nil and the error, and frees the call. */
+static int take_outcome(lua_State *L, mqrt_task *task, mqrt_pending *pending)
 {
-    lua_pushlstring(L, str.at ? str.at : "", str.size);
-}
-
-static void push_reply(lua_State *L, const mqrt_frame *reply)
-{
-    lua_createtable(L, 0, 5);
-    mqrt_lua_set_int(L, "code", reply->code);
-    mqrt_lua_set_int(L, "version", reply->version);
-    push_str(L, reply->remark);
-    lua_setfield(L, -2, "remark");
-    push_str(L, reply->body);
-    lua_setfield(L, -2, "body");
-    lua_createtable(L, 0, (int)reply->field_count);
-    for (size_t i = 0; i < reply->field_count; i++) {
-        push_str(L, reply->fields[i].name);
-        push_str(L, reply->fields[i].text);
-        lua_rawset(L, -3);
+    const char *error = pending->outcome ? pending->outcome->error : "ran out of time";
+    int count = 2;
+    if (error) {
+        luaL_pushfail(L);
+        lua_pushstring(L, error);
+    } else {
+        count = pending->push(L, pending->outcome);
     }
-    lua_setfield(L, -2, "fields");
+    mqrt_host_enter(task->host);
+    mqrt_pending_free(pending);
+    mqrt_host_leave(task->host);
+    return count;
+}
+
+static int continue_await(lua_State *L, int status, lua_KContext context)
+{
+    (void)status, (void)context;
+    mqrt_task *task = mqrt_task_self(L);
+    mqrt_pending *pending =
+        mqrt_slots_get(&task->scheduler.calls, (uint64_t)luaL_checkinteger(L, 1));
+    if (!pending)
+        return luaL_argerror(L, 1, "no such call");
+    mqrt_pending_move(pending, task->scheduler.current);
+    while (!pending->outcome && !mqrt_guard_arm(task))
+        mqrt_fiber_wait(task, L, MQRT_NEVER, continue_await);
+    return take_outcome(L, task, pending);
+}
+
+static int task_await(lua_State *L)
+{
+    return continue_await(L, LUA_OK, 0);
+}
+
+static int continue_await_any(lua_State *L, int status, lua_KContext context)
+{
+    (void)status, (void)context;
+    mqrt_task *task = mqrt_task_self(L);
+    const mqrt_fiber *fiber = task->scheduler.current;
+    while (!fiber->done_calls.first) {
+        if (!fiber->open_calls.first || mqrt_guard_arm(task))
+            return 0;
+        mqrt_fiber_wait(task, L, MQRT_NEVER, continue_await_any);
+    }
+    mqrt_pending *pending = MQRT_LINKED(fiber->done_calls.first, mqrt_pending, link);
+    lua_pushinteger(L, (lua_Integer)pending->token);
+    return 1 + take_outcome(L, task, pending);
+}
+
+static int task_await_any(lua_State *L)
+{
+    return continue_await_any(L, LUA_OK, 0);
+}
+
+static int task_abandon_calls(lua_State *L)
+{
+    mqrt_task *task = mqrt_task_self(L);
+    mqrt_host_enter(task->host);
+    mqrt_fiber_free_calls(task->scheduler.current);
+    mqrt_host_leave(task->host);
+    return 0;
 }
 
 static int task_outcome(lua_State *L)
 {
-    mqrt_task *task = mqrt_task_self(L);
-    const mqrt_call *call = task->calls.at[check_slot(L, task)];
-    mqrt_host_enter(task->host);
-    const mqrt_outcome *outcome = mqrt_call_outcome(call);
-    mqrt_host_leave(task->host);
-
-    lua_pushboolean(L, outcome != NULL);
-    if (!outcome)
+    const mqrt_pending *pending =
+        mqrt_slots_get(&mqrt_task_self(L)->scheduler.calls, (uint64_t)luaL_checkinteger(L, 1));
+    lua_pushboolean(L, pending && pending->outcome);
+    if (!pending || !pending->outcome)
         return 1;
-    if (outcome->error) {
-        luaL_pushfail(L);
-        lua_pushstring(L, outcome->error);
-        return 3;
-    }
-    if (outcome->id)
-        lua_pushstring(L, outcome->id);
-    else
-        push_reply(L, outcome->reply);
-    return 2;
-}
-
-static void forget(mqrt_task *task, size_t slot)
-{
-    mqrt_host_enter(task->host);
-    mqrt_call_free(task->calls.at[slot]);
-    mqrt_host_leave(task->host);
-    task->calls.at[slot] = NULL;
-    MQRT_PUSH(task->free_slots, slot);
+    if (!pending->outcome->error)
+        return 1 + pending->push(L, pending->outcome);
+    luaL_pushfail(L);
+    lua_pushstring(L, pending->outcome->error);
+    return 3;
 }
 
 static int task_forget(lua_State *L)
 {
     mqrt_task *task = mqrt_task_self(L);
-    if (!lua_isnoneornil(L, 1)) {
-        forget(task, check_slot(L, task));
-        return 0;
-    }
-    for (size_t slot = 0; slot < task->calls.count; slot++) {
-        if (task->calls.at[slot])
-            forget(task, slot);
-    }
+    mqrt_pending *pending = mqrt_slots_get(&task->scheduler.calls, (uint64_t)luaL_checkinteger(L, 1));
+    mqrt_host_enter(task->host);
+    if (pending)
+        mqrt_pending_free(pending);
+    mqrt_host_leave(task->host);
     return 0;
 }
 
 const luaL_Reg mqrt_bind_call[] = {
-    {"request", task_request}, {"send", task_send}, {"outcome", task_outcome},
-    {"forget", task_forget},   {NULL, NULL},
+    {"outcome", task_outcome},
+    {"forget", task_forget},
+    {"send", task_send},
+    {"await", task_await},
+    {"await_any", task_await_any},
+    {"abandon_calls", task_abandon_calls},
+    {NULL, NULL},
 };

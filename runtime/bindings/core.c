@@ -1,6 +1,6 @@
 /* The core and its groups. Lua names a group by its place, from 1, in the order of making. Only the
  * main task opens the core and makes groups. */
-#include "host/task.h"
+#include "bindings/bindings.h"
 #include "lualib/wire/wire.h"
 
 #include <stdio.h>
@@ -293,22 +293,17 @@ static int task_view(lua_State *L)
 }
 
 const luaL_Reg mqrt_bind_core[] = {
-    {"open", task_open},
+    {"open", task_open},       {"news", task_news},           {"idle", task_idle},
+    {"status", task_status},   {"add_group", task_add_group}, {"update", task_update},
+    {"join", task_join},       {"rebalance", task_rebalance}, {"pause", task_pause},
+    {"skip", task_skip},       {"restore", task_restore},     {"restore_start", task_restore_start},
+    {"offsets", task_offsets}, {"view", task_view},           {NULL, NULL},
+};
+
+/* What a script can do to its own process and group. */
+const luaL_Reg mqrt_bind_consuming[] = {
     {"stop", task_stop},
-    {"news", task_news},
-    {"idle", task_idle},
-    {"status", task_status},
-    {"add_group", task_add_group},
-    {"update", task_update},
-    {"join", task_join},
-    {"rebalance", task_rebalance},
-    {"pause", task_pause},
     {"pause_queue", task_pause_queue},
     {"seek", task_seek},
-    {"skip", task_skip},
-    {"restore", task_restore},
-    {"restore_start", task_restore_start},
-    {"offsets", task_offsets},
-    {"view", task_view},
     {NULL, NULL},
 };

@@ -1,5 +1,5 @@
-/* What the policy task reads from its jobs, and answers into them. */
-#include "host/task.h"
+/* What the policy task reads from its jobs, and how it answers them. */
+#include "bindings/job.h"
 
 #include <math.h>
 
@@ -17,9 +17,9 @@ static void push_share(lua_State *L, const mqrt_share *share)
     lua_setfield(L, -2, "queues");
 }
 
-static int task_allocation(lua_State *L)
+static int job_allocation(lua_State *L)
 {
-    const mqrt_job *job = mqrt_task_check_job(L, MQRT_JOB_ALLOCATE, MQRT_JOB_ALLOCATE);
+    const mqrt_job *job = mqrt_lua_check_job(L, MQRT_JOB_ALLOCATE, MQRT_JOB_ALLOCATE)->job;
     const mqrt_allocation *allocation = job->allocation;
     lua_createtable(L, 0, 4);
     mqrt_lua_set_int(L, "group", (int64_t)job->group_index + 1);
@@ -39,34 +39,34 @@ static int task_allocation(lua_State *L)
     return 1;
 }
 
-static int task_take(lua_State *L)
+static int job_take(lua_State *L)
 {
     mqrt_allocation *allocation =
-        mqrt_task_check_job(L, MQRT_JOB_ALLOCATE, MQRT_JOB_ALLOCATE)->allocation;
+        mqrt_lua_check_job(L, MQRT_JOB_ALLOCATE, MQRT_JOB_ALLOCATE)->job->allocation;
     mqrt_share *share =
         &allocation
-             ->shares[mqrt_task_check_index(L, luaL_checkinteger(L, 1), allocation->share_count)];
-    luaL_checktype(L, 2, LUA_TTABLE);
-    for (lua_Integer i = 1; lua_rawgeti(L, 2, i) != LUA_TNIL; i++) {
-        share->taken[mqrt_task_check_index(L, lua_tointeger(L, -1), share->queue_count)] = true;
+             ->shares[mqrt_lua_check_index(L, luaL_checkinteger(L, 2), allocation->share_count)];
+    luaL_checktype(L, 3, LUA_TTABLE);
+    for (lua_Integer i = 1; lua_rawgeti(L, 3, i) != LUA_TNIL; i++) {
+        share->taken[mqrt_lua_check_index(L, lua_tointeger(L, -1), share->queue_count)] = true;
         lua_pop(L, 1);
     }
     share->answered = true;
     return 0;
 }
 
-static int task_rebalance_at(lua_State *L)
+static int job_rebalance_at(lua_State *L)
 {
     mqrt_allocation *allocation =
-        mqrt_task_check_job(L, MQRT_JOB_ALLOCATE, MQRT_JOB_ALLOCATE)->allocation;
-    allocation->again_epoch_ms = (int64_t)ceil(luaL_checknumber(L, 1) * 1e3);
+        mqrt_lua_check_job(L, MQRT_JOB_ALLOCATE, MQRT_JOB_ALLOCATE)->job->allocation;
+    allocation->again_epoch_ms = (int64_t)ceil(luaL_checknumber(L, 2) * 1e3);
     return 0;
 }
 
-static int task_origin(lua_State *L)
+static int job_origin(lua_State *L)
 {
     static const char *const reasons[] = {"new_group", "new_queue", "out_of_range", "resume"};
-    const mqrt_job *job = mqrt_task_check_job(L, MQRT_JOB_ORIGIN, MQRT_JOB_ORIGIN);
+    const mqrt_job *job = mqrt_lua_check_job(L, MQRT_JOB_ORIGIN, MQRT_JOB_ORIGIN)->job;
     const mqrt_origin *origin = job->origin;
     lua_pushinteger(L, (lua_Integer)job->group_index + 1);
     mqrt_lua_push_queue(L, origin->queue);
@@ -79,16 +79,31 @@ static int task_origin(lua_State *L)
     return 3;
 }
 
-static int task_start_at(lua_State *L)
+static int job_start_at(lua_State *L)
 {
-    mqrt_origin *origin = mqrt_task_check_job(L, MQRT_JOB_ORIGIN, MQRT_JOB_ORIGIN)->origin;
-    origin->position = mqrt_lua_check_position(L, 1);
+    mqrt_origin *origin = mqrt_lua_check_job(L, MQRT_JOB_ORIGIN, MQRT_JOB_ORIGIN)->job->origin;
+    origin->position = mqrt_lua_check_position(L, 2);
     origin->answered = true;
     return 0;
 }
 
-const luaL_Reg mqrt_bind_policy[] = {
-    {"allocation", task_allocation},     {"take", task_take},
-    {"rebalance_at", task_rebalance_at}, {"origin", task_origin},
-    {"start_at", task_start_at},         {NULL, NULL},
+static const luaL_Reg METHODS[] = {
+    {"allocation", job_allocation}, {"take", job_take},         {"rebalance_at", job_rebalance_at},
+    {"origin", job_origin},         {"start_at", job_start_at}, {NULL, NULL},
 };
+
+static int continue_claim(lua_State *L, int status, lua_KContext context)
+{
+    static const mqrt_job_class class = {"mqrt.policy_job", METHODS};
+    (void)status, (void)context;
+    mqrt_task *task = mqrt_task_self(L);
+    int results = mqrt_lua_next_job(L, task, MQRT_NEVER, continue_claim);
+    return results ? results : mqrt_lua_push_job(L, task, &class);
+}
+
+static int task_claim(lua_State *L)
+{
+    return continue_claim(L, LUA_OK, 0);
+}
+
+const luaL_Reg mqrt_bind_policy[] = {{"claim", task_claim}, {NULL, NULL}};

@@ -95,7 +95,7 @@ int main(int count, char **arguments)
     mqrt_library library;
     if (!find_library(&library))
         return 1;
-    int code = mqrt_process_run(library, count - 1, arguments + 1);
+    int code = mqrt_process_run(library, arguments + (count > 0));
     free(library.lua_path);
     free(library.c_path);
     return code;

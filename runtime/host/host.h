@@ -1,30 +1,13 @@
 /* A host is one consuming process: a core, the `mqrt.shared` store, and the tasks that run Lua
- * against them. This is the contract between tasks and the two drivers.
+ * against them. This file is the contract between a host and its driver.
  *
- * A task is a Lua thread of control: the supervisor, which is the main task, and the policy tasks
- * and workers that it spawns. Tasks talk through mailboxes of msgpack, and block only by parking.
- * The real driver gives each a thread and a Lua state. The simulator runs each as a coroutine:
+ * The driver makes the host and its main task, and starts that task:
  *
- *     -- Lua. The script is a path, or the table that a script returns.
- *     local supervisor = require("mqrt.runtime.supervisor").new {
- *       script = script,
- *       flags = { id = "A", namesrv = "127.0.0.1:9876" }, -- As on the command line.
- *       getenv = function() end,
- *     }
- *     local function main(task) exit_code, why = supervisor:run(task) end
+ *     mqrt_host *host = mqrt_host_new(&driver, context, mqrt_bindings, seed);
+ *     mqrt_task_start(mqrt_task_new(host, "main"), L); // With its function on top of the stack.
  *
- *     // C, with `main` on top of the stack.
- *     mqrt_host *host = mqrt_host_new(&driver, member, seed);
- *     mqrt_task_adopt(mqrt_task_new(host, "supervisor"), L);
- *
- * It then calls mqrt_task_resume for each task that is new, woken or due, and serves `host->core`
- * once there is one. Between resumes, Lua may call
- *
- *     supervisor:request(method, params, function(result, err) end)
- *
- * with "stop", "pause", "resume", "rebalance", "status" or "reload" (whose params may have a new
- * `script` and `allow_resubscribe`); `supervisor:status()` answers at once. mqrt_host_free is a
- * crash. Which task is current needs no telling: mqrt_task_resume sees to it. */
+ * From then on it calls mqrt_task_step (see task.h) for each task that is new, woken or due, and
+ * runs `host->core` once there is one. mqrt_host_free at any other time than the end is a crash. */
 #ifndef MQRT_HOST_H
 #define MQRT_HOST_H
 
@@ -33,164 +16,119 @@
 #include "core/call.h"
 #include "core/work.h"
 
-#include <lua.h>
+#include <lauxlib.h>
 #include <stdatomic.h>
 
 typedef struct mqrt_host mqrt_host;
 typedef struct mqrt_task mqrt_task;
 
-/* Those marked "locked" are called inside the host, and may not enter it. Those marked "optional"
- * may be NULL. None may raise a Lua error. */
+/* Functions marked "locked" are called between mqrt_host_enter and mqrt_host_leave, and must not
+ * enter again. Those marked "optional" may be NULL. None may raise a Lua error. */
 typedef struct mqrt_driver {
-    bool yields; /* Tasks are coroutines, which yield after `park`. */
-
+    /* ---- The clock ---- */
     mqrt_clock (*clock)(mqrt_host *host);
+    /* For a clock that stands still while Lua runs; otherwise 0. A script's wait lasts at least
+     * `min_wait_us`, and its call is late after `max_instructions` without a wait. */
+    int64_t min_wait_us, max_instructions;
+
+    /* ---- Waiting and waking ---- */
     void (*lock)(mqrt_host *host);   /* Optional. */
     void (*unlock)(mqrt_host *host); /* Optional. */
-
-    /* Locked. The core is due earlier than was thought: at `host->deadline_us`. */
-    void (*poke)(mqrt_host *host);
-
-    /* Locked. Starts a task that another has made, soon but not within this call. Returns NULL, or
-     * why it cannot. */
-    const char *(*spawn)(mqrt_task *task);
-    /* Waits for a wake or for `until_us` on the steady clock, which may be MQRT_NEVER. A wake that
-     * came since the last park counts, and waking for no reason is harmless. A driver that yields
-     * only takes note. */
-    void (*park)(mqrt_task *task, int64_t until_us);
-    /* Only if tasks are threads. Parks a worker that has no job. It is a trickle if there is no
-     * other worker, and this one has had only a few messages since it was last idle. */
-    void (*idle)(mqrt_task *task, bool is_trickle);
-    /* Locked. */
+    /* Optional. Blocks the task in the middle of a step, for a wait where Lua cannot yield, until
+     * it is woken or the steady clock reaches `until_us`. */
+    void (*block)(mqrt_task *task, int64_t until_us);
+    /* Locked. Asks for another step of the task, or ends its next `block`. Extra wakes are safe. */
     void (*wake)(mqrt_task *task);
-    /* Locked, optional. Has the task's own thread call mqrt_task_arm, whatever it is doing. */
-    void (*interrupt)(mqrt_task *task);
-    /* Locked, optional. The task is about to be freed: forget it. */
+    /* Locked. The core must run earlier than planned: at `host->deadline_us`. */
+    void (*wake_core)(mqrt_host *host);
+
+    /* ---- Spawning and interrupting ---- */
+    /* Locked. Starts a task that another task has made, soon but not within this call. Returns
+     * NULL, or the reason why it cannot. */
+    const char *(*spawn)(mqrt_task *task);
+    /* Locked. The task is about to be freed. */
     void (*release)(mqrt_task *task);
+    /* Locked, optional. Makes the task's own thread call mqrt_guard_arm, whatever it is doing. */
+    void (*interrupt)(mqrt_task *task);
 
-    /* Optional. Makes what scripts have written durable; false, with errno, if that failed. */
+    /* ---- Output ---- */
+    /* Optional. Makes what scripts have written durable. Returns false, with errno, on failure. */
     bool (*flush)(mqrt_host *host);
-    /* One escaped line, with its newline. Locked or not. */
+    /* Writes one escaped line, with its newline. Locked or not. */
     void (*log)(mqrt_host *host, mqrt_level level, mqrt_str line);
-
-    /* Locked, optional. A job, with its answers, is about to be handed in. The core ignores those
-     * of a `late` one. A pull consumer's messages are seen when they are polled. */
+    /* Locked, optional. A job is about to be finished. The core ignores the answers of a `late`
+     * job. A pull consumer's messages are reported when they are polled. */
     void (*finished)(mqrt_task *task, const mqrt_job *job, bool late);
 } mqrt_driver;
+
+/* What a task is for. It decides which native functions the task gets. */
+typedef enum mqrt_role {
+    MQRT_ROLE_MAIN = 1,    /* A command, or the supervisor of a script. */
+    MQRT_ROLE_WORKER = 2,  /* Runs a handler and its hooks. */
+    MQRT_ROLE_POLICY = 4,  /* Runs `allocate`, `from` and `resume`. */
+    MQRT_ROLE_SENDER = 8,  /* Sends messages, and runs no script. */
+    MQRT_ROLE_HELPER = 16, /* Does not use the core, and runs no script. */
+} mqrt_role;
+
+/* Native functions, and the roles that get them. */
+typedef struct mqrt_binding {
+    const luaL_Reg *functions;
+    unsigned roles;
+} mqrt_binding;
 
 struct mqrt_host {
     const mqrt_driver *driver;
     void *context; /* The driver's. */
+    const mqrt_binding *bindings;
+    uint64_t seed;
+    struct mqrt_shared *shared, *counters;
 
-    /* The driver's to set; the supervisor leaves them alone. */
     _Atomic mqrt_level log_level; /* MQRT_INFO at first. */
     atomic_bool log_json;
 
-    /* The rest is guarded by the lock. */
+    /* The lock guards the rest. */
     mqrt_core *core;     /* NULL until the main task has opened it. */
-    int64_t deadline_us; /* When the driver will next run the core. Set it before leaving. */
+    int64_t deadline_us; /* When the driver will next run the core. It sets this before leaving. */
+    int64_t entered_us;  /* The steady clock at the last mqrt_host_enter. */
     mqrt_list tasks;
-
-    /* Not for drivers. */
-    uint64_t seed;
     int64_t last_task_id;
-    int64_t entered_us;
     bool stopping;
     MQRT_VEC(mqrt_group *) groups;
-    struct mqrt_shared *shared, *counters;
 };
 
-/* `seed` makes message ids unique, and the default client id. */
-mqrt_host *mqrt_host_new(const mqrt_driver *driver, void *context, uint64_t seed);
+/* `bindings` ends with a zeroed element. `seed` makes message ids and the default client id. */
+mqrt_host *mqrt_host_new(const mqrt_driver *driver, void *context, const mqrt_binding *bindings,
+                         uint64_t seed);
 
-/* Frees the host, its core and the tasks that are left, in any state; no more of their Lua runs.
- * None may be running. `L` is the state of adopted and resumed tasks, or NULL if there are none. */
+/* Frees the host, its core and the remaining tasks, in any state. No task may be running, and no
+ * more of their Lua runs. `L` is the Lua state that outlives the tasks, or NULL if there is none.
+ */
 void mqrt_host_free(mqrt_host *host, lua_State *L);
 
-/* Takes the lock, tells the core the time and returns it: NULL if there is none yet. */
+/* Takes the lock, tells the core the time, and returns the core: NULL if there is none yet. */
 mqrt_core *mqrt_host_enter(mqrt_host *host);
-/* Wakes the tasks that the core has named, pokes the driver if need be, and lets go. */
+/* Passes the core's wake-ups on to their tasks, and releases the lock. */
 void mqrt_host_leave(mqrt_host *host);
 
-/* Escapes, stamps and writes a line, if its level is wanted. For MQRT_EFFECT_LOG too. Locked or
- * not. */
-void mqrt_host_log(mqrt_host *host, mqrt_level level, mqrt_str text);
+/* Locked. NULL if the task has ended. */
+mqrt_task *mqrt_host_find(mqrt_host *host, int64_t task_id);
 
-typedef struct mqrt_letter {
+/* What tasks send to each other. */
+typedef struct mqrt_mail {
     mqrt_str kind;
-    int64_t from;     /* A task, or whatever else the kind says. */
+    int64_t from;     /* A task's id, unless the kind says otherwise. */
     mqrt_str content; /* May be absent. */
     bool packed;      /* The content is a value in msgpack, and not plain bytes. */
-} mqrt_letter;
+} mqrt_mail;
 
-/* Locked. Puts a copy of `letter` in a task's mailbox. False if the task is gone. */
-bool mqrt_host_post(mqrt_host *host, int64_t task_id, mqrt_letter letter);
-
-enum { MQRT_MAIN_TASK = 1 };
-
-struct mqrt_task {
-    mqrt_host *host;
-    int64_t id; /* From MQRT_MAIN_TASK up; never used twice. */
-    char *name;
-    void *context; /* The driver's. */
+/* Mail in a mailbox, in one block with its bytes. */
+typedef struct mqrt_mailbox_item {
     mqrt_link link;
+    mqrt_mail mail;
+    char bytes[];
+} mqrt_mailbox_item;
 
-    /* Not for drivers. Guarded by the lock: */
-    int64_t parent_id;
-    mqrt_list mailbox;
-    mqrt_worker *worker;
-    mqrt_job *job; /* The task itself may read it unlocked. */
-    int64_t late_since_us;
-    /* Read by anyone: */
-    atomic_bool has_mail;
-    atomic_bool late;      /* The script's call has run out of time. */
-    atomic_bool cancelled; /* So has this and every later call. */
-    /* The task's own: */
-    char *module; /* It runs require(module).main(task, argument). */
-    mqrt_buf argument;
-    char *name_space;
-    int64_t claimed_us;
-    size_t streak;               /* Messages since it was last idle. */
-    bool is_sole;                /* No other task handles messages. */
-    MQRT_VEC(mqrt_call *) calls; /* NULL where a slot is free. */
-    MQRT_VEC(size_t) free_slots;
-    struct mqrt_task **handle; /* Inside its Lua table. */
-    int handle_ref, thread_ref;
-    lua_State *thread;
-    lua_State *volatile running; /* `thread`, or a coroutine that it has resumed. */
-    volatile bool guarded;       /* A script's code is running. */
-    bool warned;                 /* The late call has been given its first error. */
-    bool parked;
-    int64_t spent; /* Instructions, where time is virtual. */
-};
-
-/* Makes the host's main task. The driver starts it: `spawn` is not called. */
-mqrt_task *mqrt_task_new(mqrt_host *host, const char *name);
-
-/* ---- Tasks as coroutines -------------------------------------------------------------------- */
-
-/* Pops a function, which will be called with the task's Lua table. May raise. */
-void mqrt_task_adopt(mqrt_task *task, lua_State *L);
-
-/* Runs the task until it parks, and returns true; or until it ends, when it is freed. An error
- * that ends it is logged and told to its parent. Call it outside the host. Virtual time cannot end
- * an endless loop, so a script's call is also late after some 200 million instructions. */
-bool mqrt_task_resume(mqrt_task *task, lua_State *L);
-
-/* ---- Tasks as threads ----------------------------------------------------------------------- */
-
-/* Runs a spawned task to its end in `L`, a state of its own. Returns NULL, or the error that ended
- * it, for the caller to free. Then close the state and call mqrt_task_end. */
-char *mqrt_task_run(mqrt_task *task, lua_State *L);
-
-/* Pushes the Lua table of a task that runs in `L`, and makes it the current one. May raise. */
-void mqrt_task_attach(mqrt_task *task, lua_State *L);
-
-/* Makes a late script's next instruction raise. For the task's own thread; safe in a signal
- * handler. */
-void mqrt_task_arm(mqrt_task *task);
-
-/* Fails its job, tells its parent, with `error` unless that is NULL, and frees it. */
-void mqrt_task_end(mqrt_task *task, const char *error);
+/* Locked. Puts a copy of `mail` in a task's mailbox. Returns false if the task has ended. */
+bool mqrt_host_post(mqrt_host *host, int64_t task_id, mqrt_mail mail);
 
 #endif

@@ -1,14 +1,12 @@
-/* Log lines, as text or JSON. Whatever a message or a broker put in the text, an entry is one line
- * and holds nothing that a terminal would obey. */
-#include "host/task.h"
+#include "host/log.h"
 
 #include <time.h>
 
 enum { TEXT_MAX_BYTES = 16 << 10 };
 
-static const char *const LEVELS[] = {"debug", "info", "warn", "error", NULL};
+const char *const mqrt_log_levels[] = {"debug", "info", "warn", "error", NULL};
 
-static void add_escaped(mqrt_buf *line, mqrt_str text, bool quoted)
+void mqrt_log_add_escaped(mqrt_buf *line, mqrt_str text, bool quoted)
 {
     while (text.size) {
         uint32_t c = 0;
@@ -33,11 +31,11 @@ static void add_word(mqrt_buf *line, mqrt_str word)
     bool quoted = !word.size || mqrt_str_has(word, " ") || mqrt_str_has(word, "=") ||
                   mqrt_str_has(word, "\"");
     mqrt_buf_add_text(line, quoted ? "\"" : "");
-    add_escaped(line, word, quoted);
+    mqrt_log_add_escaped(line, word, quoted);
     mqrt_buf_add_text(line, quoted ? "\"" : "");
 }
 
-static void begin_line(mqrt_buf *line, mqrt_host *host, mqrt_level level, mqrt_str text)
+void mqrt_log_begin(mqrt_buf *line, mqrt_host *host, mqrt_level level, mqrt_str text)
 {
     static const char *const labels[] = {"DEBUG", "INFO ", "WARN ", "ERROR"};
     int64_t epoch_us = host->driver->clock(host).epoch_us;
@@ -53,15 +51,16 @@ static void begin_line(mqrt_buf *line, mqrt_host *host, mqrt_level level, mqrt_s
     if (host->log_json) {
         mqrt_json_write(line,
                         cut ? ",'level':%s,'message':%S,'cut':true" : ",'level':%s,'message':%S",
-                        LEVELS[level], text);
+                        mqrt_log_levels[level], text);
     } else {
         mqrt_buf_printf(line, " %s ", labels[level]);
-        add_escaped(line, text, false);
+        mqrt_log_add_escaped(line, text, false);
         mqrt_buf_add_text(line, cut ? "… (cut at 16 KiB)" : "");
     }
 }
 
-static void add_field(mqrt_buf *line, mqrt_host *host, mqrt_str name, mqrt_str value, bool is_json)
+void mqrt_log_add_field(mqrt_buf *line, mqrt_host *host, mqrt_str name, mqrt_str value,
+                        bool is_json)
 {
     if (!host->log_json) {
         mqrt_buf_add_char(line, ' ');
@@ -76,7 +75,7 @@ static void add_field(mqrt_buf *line, mqrt_host *host, mqrt_str name, mqrt_str v
     }
 }
 
-static void end_line(mqrt_buf *line, mqrt_host *host, mqrt_level level)
+void mqrt_log_end(mqrt_buf *line, mqrt_host *host, mqrt_level level)
 {
     if (host->log_json) {
         mqrt_buf_add_char(line, '}');
@@ -94,54 +93,6 @@ void mqrt_host_log(mqrt_host *host, mqrt_level level, mqrt_str text)
     if (level < host->log_level)
         return;
     mqrt_buf line = {0};
-    begin_line(&line, host, level, text);
-    end_line(&line, host, level);
+    mqrt_log_begin(&line, host, level, text);
+    mqrt_log_end(&line, host, level);
 }
-
-/* log(level, text, name, value, is_json, name, …) */
-static int task_log(lua_State *L)
-{
-    mqrt_host *host = mqrt_task_self(L)->host;
-    mqrt_level level = (mqrt_level)luaL_checkoption(L, 1, NULL, LEVELS);
-    int top = lua_gettop(L);
-    if (level < host->log_level)
-        return 0;
-    mqrt_str text = mqrt_lua_check_str(L, 2);
-    mqrt_buf *line = mqrt_lua_new_buf(L);
-    begin_line(line, host, level, text);
-    for (int i = 3; i + 2 <= top; i += 3) {
-        add_field(line, host, mqrt_lua_check_str(L, i), mqrt_lua_check_str(L, i + 1),
-                  lua_toboolean(L, i + 2));
-    }
-    end_line(line, host, level);
-    return 0;
-}
-
-static int task_logs(lua_State *L)
-{
-    mqrt_level level = (mqrt_level)luaL_checkoption(L, 1, NULL, LEVELS);
-    lua_pushboolean(L, level >= mqrt_task_self(L)->host->log_level);
-    return 1;
-}
-
-static int task_set_log(lua_State *L)
-{
-    mqrt_host *host = mqrt_task_self(L)->host;
-    host->log_level = (mqrt_level)luaL_checkoption(L, 1, NULL, LEVELS);
-    host->log_json = lua_toboolean(L, 2);
-    return 0;
-}
-
-static int task_escape(lua_State *L)
-{
-    mqrt_str text = mqrt_lua_check_str(L, 1);
-    mqrt_buf *escaped = mqrt_lua_new_buf(L);
-    add_escaped(escaped, text, false);
-    mqrt_lua_push_buf(L, escaped);
-    return 1;
-}
-
-const luaL_Reg mqrt_bind_log[] = {
-    {"log", task_log},       {"logs", task_logs}, {"set_log", task_set_log},
-    {"escape", task_escape}, {NULL, NULL},
-};

@@ -1,91 +1,99 @@
-/* What the files behind a task's Lua table share. lua/types/mqrt/native/task.lua describes that
- * table.
+/* A task is one unit of Lua work that runs beside the others: the main task, and the tasks that it
+ * spawns. It has a role, a mailbox and a scheduler, and it may have one of the core's workers.
  *
- * Its functions are closures over the task, so that a call costs no type check. None of them raises
- * while inside the host: arguments are read before entering, and results pushed after leaving. */
+ * Its thread and its Lua state are the driver's business. The real driver gives each task one of
+ * each, and the simulator runs all tasks on one thread and in one Lua state. */
 #ifndef MQRT_TASK_H
 #define MQRT_TASK_H
 
-#include "host/host.h"
+#include "host/scheduler.h"
 
-#include <lauxlib.h>
+enum { MQRT_MAIN_TASK = 1 };
 
-extern const luaL_Reg mqrt_bind_task[], mqrt_bind_guard[], mqrt_bind_log[], mqrt_bind_core[],
-    mqrt_bind_job[], mqrt_bind_policy[], mqrt_bind_call[];
+/* A task's use of the core's worker. */
+typedef struct mqrt_task_worker {
+    mqrt_worker *worker; /* NULL until the task is activated. Guarded by the lock. */
+    uint64_t job_count;
+    size_t streak; /* Messages since it last waited for a job. */
+    bool is_sole;  /* No other task handles messages. */
+} mqrt_task_worker;
 
-/* The task of the running closure. */
-static inline mqrt_task *mqrt_task_self(lua_State *L)
-{
-    mqrt_task *task = *(mqrt_task **)lua_touserdata(L, lua_upvalueindex(1));
-    if (!task)
-        luaL_error(L, "this consumer has ended");
-    return task;
-}
+struct mqrt_task {
+    mqrt_host *host;
+    int64_t id; /* From MQRT_MAIN_TASK up; never used twice. */
+    int64_t parent_id;
+    mqrt_role role;
+    char *name;
+    void *context; /* The driver's. */
 
-/* Enters the host. Raises instead if it has no core yet. */
-mqrt_core *mqrt_task_enter_core(lua_State *L, mqrt_task *task);
+    mqrt_link link;    /* Guarded by the lock. */
+    mqrt_list mailbox; /* Guarded by the lock. */
+    atomic_bool has_mail;
+    atomic_bool is_cancelled; /* Every call of a script is late, now and later. */
 
-/* The task that is running in `L`, or NULL. */
-mqrt_task *mqrt_task_current(lua_State *L);
-/* Pushes its table, or false. */
-void mqrt_task_push_current(lua_State *L);
+    mqrt_scheduler scheduler;
+    mqrt_task_worker work;
+    bool expects_trickle; /* See mqrt_wait. */
+    char *name_space;
 
-/* Whether a script's code is running, and out of time. For the task's own thread. */
-bool mqrt_task_is_late(const mqrt_task *task);
+    /* A spawned task runs require(module).main(task, argument). */
+    char *module;
+    mqrt_buf argument;
 
-/* Around a protected call of a script's code, whose message handler is mqrt_guard_traceback. That
- * adds the script's own frames to an error, on one line, since it is bound for the log. */
-void mqrt_guard_begin(mqrt_task *task, lua_State *L);
-void mqrt_guard_end(mqrt_task *task, lua_State *L, bool was_guarded);
-int mqrt_guard_traceback(lua_State *L);
-/* The table's `serve`, at which a traceback ends. */
-int mqrt_task_serve(lua_State *L);
+    /* The Lua table of its native functions. They are closures over `*handle`. */
+    int table_ref;
+    mqrt_task **handle;
+};
 
-/* Locked. A task that has not started. */
-mqrt_task *mqrt_task_add(mqrt_host *host, const char *name);
-/* Locked. Gives back its worker and calls. */
-void mqrt_task_let_go(mqrt_task *task);
-/* Locked, after mqrt_task_let_go. With an `L`, its Lua table outlives it, and is disarmed. */
+/* ---- For drivers ---------------------------------------------------------------------------- */
+
+/* Makes the host's main task. The driver's `spawn` is not called for it. */
+mqrt_task *mqrt_task_new(mqrt_host *host, const char *name);
+
+/* Pops a function, which the first step will call with the task's Lua table. May raise. */
+void mqrt_task_start(mqrt_task *task, lua_State *L);
+
+/* The function to start a spawned task with. */
+int mqrt_task_call_module(lua_State *L);
+
+/* What a task waits for between two steps, besides a wake. */
+typedef struct mqrt_wait {
+    int64_t until_us; /* On the steady clock, or MQRT_NEVER. */
+    /* A hint: it is the only worker, and it waits for a job after only a few messages. */
+    bool is_trickle;
+} mqrt_wait;
+
+/* Runs the task until all of it waits, and returns true. If the task ends, this pushes nil or the
+ * error that ended it, and returns false. Call it outside the lock. */
+bool mqrt_task_step(mqrt_task *task, lua_State *L, mqrt_wait *wait);
+
+/* Fails its jobs, tells its parent, with `error` unless that is NULL, and frees it. `L` is its Lua
+ * state, or NULL if that has been closed. */
+void mqrt_task_end(mqrt_task *task, lua_State *L, const char *error);
+
+/* ---- For the host and the bindings ---------------------------------------------------------- */
+
+/* Locked. Makes a task that has not started. */
+mqrt_task *mqrt_task_add(mqrt_host *host, const char *name, mqrt_role role);
+/* Locked. Frees its worker and its calls. */
+void mqrt_task_leave_core(mqrt_task *task);
+/* Locked, after mqrt_task_leave_core. If its Lua table lives on in `L`, its functions will raise.
+ */
 void mqrt_task_free(mqrt_task *task, lua_State *L);
 
-/* Locked. NULL if it has ended. */
-mqrt_task *mqrt_host_find(mqrt_host *host, int64_t task_id);
-/* Locked. Ends the script's call, once `late` or `cancelled` is set. */
-void mqrt_host_interrupt(mqrt_task *task);
+/* Locked, from any thread. Ends the script's call that has this fiber's job. Returns false if it
+ * has no job, or is late already. */
+bool mqrt_task_expire(mqrt_fiber *fiber);
+/* Locked, from any thread. Ends every call of a script in this task, now and later. */
+void mqrt_task_cancel(mqrt_task *task);
 
-/* A letter in a mailbox, in one block with its bytes. */
-typedef struct mqrt_mail {
-    mqrt_link link;
-    mqrt_letter letter;
-    char bytes[];
-} mqrt_mail;
+/* ---- The current task (current.c) ----------------------------------------------------------- */
 
-/* ---- Reading arguments. Strings are borrowed from the table. -------------------------------- */
-
-/* The claimed job, which must be of one of those kinds. */
-mqrt_job *mqrt_task_check_job(lua_State *L, mqrt_job_kind first, mqrt_job_kind last);
-/* From Lua's index among `count` items of a job to C's. */
-size_t mqrt_task_check_index(lua_State *L, lua_Integer index, size_t count);
-
-mqrt_str mqrt_lua_check_str(lua_State *L, int index);
-/* NULL unless the field is a string. */
-const char *mqrt_lua_text_field(lua_State *L, int table, const char *name);
-/* 0 if it is missing. */
-int64_t mqrt_lua_int_field(lua_State *L, int table, const char *name);
-bool mqrt_lua_bool_field(lua_State *L, int table, const char *name);
-/* { topic, broker, id } */
-mqrt_queue mqrt_lua_check_queue(lua_State *L, int index);
-/* nil, "first", "last", an offset or { time = epoch seconds }. */
-mqrt_position mqrt_lua_check_position(lua_State *L, int index);
-
-/* ---- Pushing results ------------------------------------------------------------------------ */
-
-void mqrt_lua_set_text(lua_State *L, const char *name, const char *text);
-void mqrt_lua_set_int(lua_State *L, const char *name, int64_t value);
-void mqrt_lua_push_queue(lua_State *L, const mqrt_queue *queue);
-/* Pushes an empty buffer that the collector releases, should an error come before its last use. */
-mqrt_buf *mqrt_lua_new_buf(lua_State *L);
-/* Pushes the contents of such a buffer as a string, and empties it. */
-void mqrt_lua_push_buf(lua_State *L, mqrt_buf *buf);
+/* The task that is running in the Lua state of `L`, or NULL. */
+mqrt_task *mqrt_task_current(lua_State *L);
+/* Pushes its Lua table, or false. */
+void mqrt_task_push_current(lua_State *L);
+/* Each step does this, and undoes it. A task with a Lua state of its own may stay current. */
+void mqrt_task_set_current(mqrt_task *task, lua_State *L);
 
 #endif

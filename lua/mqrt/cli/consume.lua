@@ -99,7 +99,7 @@ function consume.start(args, extend)
     require("mqrt.runtime.supervisor.systemd").attach(supervisor, notify_socket)
   end
   if args.sandbox then
-    require("mqrt.runtime.supervisor.rehearsal").attach(supervisor)
+    require("mqrt.runtime.supervisor.sandbox").attach(supervisor)
   end
   if not args.no_watch then
     require("mqrt.runtime.supervisor.watcher").attach(supervisor)

@@ -28,14 +28,13 @@ local MAX_FAILURES_IN_A_ROW = 64
 ---@field bytes integer
 ---@field message table
 ---@field key? string
----@field call? integer Nil until it is its turn.
 ---@field next_of_key? mqrt.Send The next line of its key.
 
 ---@class (private) mqrt.Sender
 ---@field task mqrt.Task
 ---@field target mqrt.SendTarget
 ---@field topic string With its namespace.
----@field in_flight mqrt.Send[]
+---@field in_flight table<integer, mqrt.Send> By call.
 ---@field last_of_key table<string, mqrt.Send>
 ---@field failed_at table<string, integer> The first line that failed, by key.
 ---@field count integer Of lines in flight, or waiting for their turn.
@@ -95,7 +94,7 @@ function Sender:start(send)
     else
       local ok, call = pcall(self.task.send, self.topic, send.message)
       if ok then
-        send.call, self.in_flight[#self.in_flight + 1] = call, send
+        self.in_flight[call] = send
         return
       end
       send = self:finish(send, call)
@@ -107,23 +106,13 @@ end
 ---@param max_count integer
 ---@param max_bytes integer
 function Sender:wait_below(max_count, max_bytes)
-  local task = self.task
   while self.count > max_count or self.bytes > max_bytes do
-    local in_flight, count = self.in_flight, self.count
-    self.in_flight = {}
-    for _, send in ipairs(in_flight) do
-      local done, _, err = task.outcome(send.call)
-      if done then
-        task.forget(send.call)
-        self.failed_in_a_row = err and self.failed_in_a_row + 1 or 0
-        self:start(self:finish(send, err))
-      else
-        self.in_flight[#self.in_flight + 1] = send
-      end
-    end
-    if self.count == count then
-      task.park()
-    elseif self.target.on_sent then
+    local call, _, err = self.task.await_any()
+    local send = self.in_flight[call]
+    self.in_flight[call] = nil
+    self.failed_in_a_row = err and self.failed_in_a_row + 1 or 0
+    self:start(self:finish(send, err))
+    if self.target.on_sent then
       self.target.on_sent(self.sent)
     end
   end

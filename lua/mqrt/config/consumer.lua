@@ -1,103 +1,16 @@
 -- `mqrt.consumer`: checks a script's options, and starts nothing. A consumer is the user's own
--- table with a mark on it, so a spec can spy on its fields and replace them; `resolve` reads it anew.
--- The options are described, for editors, in types/mqrt/options.lua.
+-- table with a mark on it, so a spec can spy on its fields and replace them; `resolve` reads it again.
+-- Each option is defined in runtime/options.lua; the rules that relate several are here.
 
-local expect = require "mqrt.config.expect"
+local caller = require "mqrt.native.caller"
+local consumer_options = require "mqrt.runtime.options"
 local names = require "mqrt.config.names"
-local settings = require "mqrt.config.settings"
-local subscribe = require "mqrt.config.subscribe"
 local suggest = require "mqrt.config.suggest"
 
 local consumer = {}
 
 local MARK = "mqrt.consumer"
-local DAY = 86400
-local UNLIMITED = -1
-
----@param least number
----@return mqrt.Reader
-local function seconds(least)
-  return expect.number("seconds", least, 7 * DAY)
-end
-
-local read_place = expect.from("mqrt.config.origin", "place")
-local read_count = expect.integer(0, 0x7FFFFFFF)
-local read_broker = expect.word({ "broker" }, 'a strategy such as strategies.sticky, or "broker"')
-local read_key = expect.word({ "key" }, 'true, false or "key"')
-
----@type table<string, mqrt.Reader>
-local READERS = {
-  group = names.group,
-  subscribe = subscribe.read,
-  mode = expect.word({ "clustering", "broadcasting", "peek" }, '"clustering", "broadcasting" or "peek"'),
-
-  handler = expect.callable,
-  batch_handler = expect.callable,
-  run = expect.callable,
-  key = expect.callable,
-  resume = expect.callable,
-  on_start = expect.callable,
-  on_stop = expect.callable,
-  on_assign = expect.callable,
-  on_revoke = expect.callable,
-
-  workers = expect.integer(1, 1024),
-  batch_size = expect.integer(1, 65536),
-  rate = expect.number("messages a second", 0.001, 1000000000),
-  batch_wait = seconds(0),
-  timeout = seconds(0.001),
-  rebalance_interval = seconds(0.01),
-  handoff_timeout = seconds(0),
-}
-
-function READERS.allocate(value)
-  local maker = require("mqrt.strategy.traits").of(value).maker
-  if maker then
-    return nil, "this makes a strategy only when it is called; write strategies." .. maker
-  elseif expect.is_callable(value) then
-    return value
-  end
-  local strategies = type(value) == "string" and not read_broker(value) and require "strategies"
-  local meant = type(strategies) == "table" and suggest.nearest(value, strategies)
-  if meant then
-    return nil, ("a strategy is a function, not a name; did you mean strategies.%s?"):format(meant)
-  end
-  return read_broker(value)
-end
-
-function READERS.from(value, now)
-  if expect.is_callable(value) or value == "first" or value == "last" then
-    return value
-  end
-  return read_place(value, now)
-end
-
-function READERS.to(value, now)
-  local place, err = read_place(value, now)
-  if place == "first" or expect.is_callable(value) then
-    return expect.refuse('"last" or a time', value)
-  end
-  return place, err
-end
-
-function READERS.orderly(value)
-  local boolean = expect.boolean(value)
-  if boolean ~= nil then
-    return boolean
-  end
-  return read_key(value)
-end
-
-function READERS.max_retries(value)
-  if value == math.huge or tonumber(value) == UNLIMITED then
-    return UNLIMITED
-  end
-  return read_count(value)
-end
-
-for name, reader in pairs(settings.readers) do
-  READERS[name] = reader
-end
+local OPTIONS = consumer_options.by_name
 
 -- What Java and other clients call some options.
 local FOREIGN = {
@@ -122,9 +35,9 @@ local function unknown_option(name)
   if type(name) ~= "string" then
     return 'every option needs a name, as in subscribe = "orders"'
   end
-  local meant = suggest.nearest(name, READERS) or FOREIGN[suggest.nearest(name, FOREIGN)]
+  local meant = suggest.nearest(name, OPTIONS) or FOREIGN[suggest.nearest(name, FOREIGN)]
   return meant and ('unknown option %s; did you mean "%s"?'):format(suggest.show(name), meant)
-    or suggest.unknown("option", name, READERS)
+    or suggest.unknown("option", name, OPTIONS)
 end
 
 ---@param c table The options that were given, in their normal forms.
@@ -191,9 +104,9 @@ end
 ---@param now number?
 ---@return table
 local function read(c, now)
-  local stranger = suggest.stranger(c, READERS)
-  if stranger ~= nil then
-    fail(c, stranger, unknown_option(stranger))
+  local unknown = suggest.unknown_key(c, OPTIONS)
+  if unknown ~= nil then
+    fail(c, unknown, unknown_option(unknown))
   end
   local given, values = {}, {}
   for name in pairs(c) do
@@ -201,7 +114,7 @@ local function read(c, now)
   end
   table.sort(given) -- Of several faults, report the same one each time.
   for _, name in ipairs(given) do
-    local value, err = READERS[name](c[name], now)
+    local value, err = OPTIONS[name].read(c[name], now)
     if value == nil then
       fail(c, name, ("%s: %s"):format(name, err))
     end
@@ -229,24 +142,22 @@ local function find_call(level)
 end
 
 ---@param options any
----@return true
-local function check_and_mark(_, options)
+---@return mqrt.Consumer
+local function check_and_mark(options)
   local call = find_call(2)
   if type(options) ~= "table" then
     fail(setmetatable({}, { call = call }), nil, "mqrt.consumer takes a table, not " .. suggest.show(options))
   end
-  for name in pairs(READERS) do
+  for name in pairs(OPTIONS) do
     rawset(options, name, options[name]) -- The mark replaces any metatable: keep what that supplied.
   end
   read(setmetatable(options, { __name = MARK, call = call }))
-  return true
+  return options
 end
 
--- `return mqrt.consumer {…}` is a tail call, and a tail call to a Lua function erases the frame that
--- holds the script's file and line. One to a C function does not. So the call goes through one:
--- math.max(new, options) runs the check as its comparison, and returns the options.
+-- Scripts end with a tail call to this, and errors must still name the script's file and line.
 ---@type fun(options: mqrt.Options): mqrt.Consumer
-consumer.new = setmetatable({}, { __call = math.max, __lt = check_and_mark }) --[[@as function]]
+consumer.new = caller.keep(check_and_mark)
 
 ---@param value any
 ---@return boolean
@@ -295,25 +206,7 @@ end
 ---@param now number? Fixes times such as "-2h"; by default the system's clock.
 ---@return mqrt.Resolved
 function consumer.resolve(c, now)
-  local resolved = read(consumer.is(c) and c or consumer.new(c), now)
-  resolved.subscriptions, resolved.subscribe = resolved.subscribe, nil
-  local retries_in_place = resolved.orderly or resolved.mode == "broadcasting"
-  for name, default in pairs {
-    mode = "clustering",
-    allocate = resolved.allocate or require("mqrt.strategy.allocation").default(),
-    from = (resolved.mode or "clustering") == "clustering" and "first" or "last",
-    orderly = false,
-    workers = 1,
-    batch_size = resolved.handler and 1 or 32,
-    batch_wait = 0,
-    max_retries = resolved.mode == "peek" and 0 or retries_in_place and UNLIMITED or 16,
-    timeout = 60,
-    rebalance_interval = 20,
-    handoff_timeout = 15,
-  } do
-    resolved[name] = resolved[name] or default
-  end
-  return resolved
+  return consumer_options.resolve(read(consumer.is(c) and c or consumer.new(c), now))
 end
 
 return consumer

@@ -114,9 +114,9 @@ local function check(given)
   if type(given) ~= "table" then
     return expect.refuse("a table or a URL", given)
   end
-  local stranger = suggest.stranger(given, READERS)
-  if stranger ~= nil then
-    return nil, suggest.unknown("field", stranger, READERS)
+  local unknown = suggest.unknown_key(given, READERS)
+  if unknown ~= nil then
+    return nil, suggest.unknown("field", unknown, READERS)
   end
 
   local request = { headers = {}, timeout = TIMEOUT_S, max_bytes = MAX_BYTES }
@@ -146,9 +146,9 @@ local function complete(raw)
     return expect.refuse("a table", raw)
   end
   local response = { status = 200, headers = setmetatable({}, ANY_CASE), body = "" }
-  local stranger = suggest.stranger(raw, response)
-  if stranger ~= nil then
-    return nil, suggest.unknown("field", stranger, response)
+  local unknown = suggest.unknown_key(raw, response)
+  if unknown ~= nil then
+    return nil, suggest.unknown("field", unknown, response)
   end
   response.status, response.body = raw.status or 200, raw.body or ""
   if math.type(response.status) ~= "integer" then

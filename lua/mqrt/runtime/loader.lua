@@ -13,7 +13,7 @@ local loader = {}
 ---@field path string
 ---@field folder string
 ---@field sources table<string, string> Bytes by path.
----@field missed table<string, true> Modules that were looked for, and are no Lua file.
+---@field missed table<string, true> Modules that were looked for, and are not Lua files.
 ---@field on_read fun(path: string, bytes: string?) With no bytes, the file is wanted but unreadable.
 local Script = {}
 Script.__index = Script
@@ -90,15 +90,16 @@ end
 ---The file of a module, looking in the script's own folder first. The runtime's own modules are
 ---never a script's.
 ---@param name string
+---@param search_path string As in `package.path`.
 ---@return string? path
-function Script:find(name)
+function Script:find(name, search_path)
   if name == "mqrt" or name:find "^mqrt%." then
     return nil
   end
   local stem = name:gsub("%.", "/")
   local paths =
     { files.resolve(self.folder, stem .. ".lua"), files.resolve(self.folder, stem .. "/init.lua") }
-  for template in package.path:gmatch "[^;]+" do
+  for template in search_path:gmatch "[^;]+" do
     paths[#paths + 1] = template:gsub("%?", { ["?"] = stem })
   end
   for _, path in ipairs(paths) do
@@ -113,45 +114,71 @@ function Script:find(name)
   end
   if not self.missed[name] then
     self.missed[name] = true
-    self.on_read(paths[1], nil) -- It may yet be written.
+    self.on_read(paths[1], nil) -- The file may be created later.
   end
   return nil
 end
 
----Runs the script in a Lua state that is its own.
+---Runs the script.
+---@param globals table Its global variables. Their `package` is changed to look in the script's folder first.
 ---@return any value What it returned.
-function Script:run()
-  package.cpath = files.resolve(self.folder, "./?.so;") .. package.cpath
-  table.insert(package.searchers, 2, function(name)
-    local path = self:find(name)
+function Script:run(globals)
+  local packages = globals.package
+  packages.cpath = files.resolve(self.folder, "./?.so;") .. packages.cpath
+  table.insert(packages.searchers, 2, function(name)
+    local path = self:find(name, packages.path)
     if path then
-      return self:compile(path, _G), path
+      return self:compile(path, globals), path
     end
     return ("no module '%s' in the script's folder, %s"):format(name, self.folder)
   end)
-  return (self:compile(self.path, _G)())
+  return (self:compile(self.path, globals)())
 end
 
----Runs the script in a Lua state that it shares, with globals and Lua modules of its own.
----@param globals? table Some to start with.
----@return any value What it returned.
-function Script:run_apart(globals)
-  local env, loaded = setmetatable(globals or {}, { __index = _G }), {}
-  env._G = env
-  function env.require(name)
-    local path = loaded[name] == nil and not package.preload[name] and self:find(name)
-    if path then
-      local module = self:compile(path, env)(name, path)
-      loaded[name] = module == nil or module
-    elseif loaded[name] == nil then
-      loaded[name] = require(name)
-    end
-    return loaded[name]
+---Global variables for a script that shares its Lua state. What it assigns, and the Lua modules that it
+---loads, are its own. Everything else comes from the state.
+---@return table
+function loader.private_globals()
+  local packages = setmetatable({ loaded = {} }, { __index = package })
+  local function require_shared(name)
+    local cpath = package.cpath
+    local _ <close> = setmetatable({}, {
+      __close = function()
+        package.cpath = cpath
+      end,
+    })
+    package.cpath = packages.cpath
+    return (require(name))
   end
-  return (self:compile(self.path, env)())
+  packages.searchers = {
+    function(name)
+      return package.preload[name] and require_shared
+    end,
+    function()
+      return require_shared
+    end,
+  }
+
+  local globals = setmetatable(
+    { package = packages, os = setmetatable({}, { __index = os }) },
+    { __index = _G }
+  )
+  globals._G = globals
+  function globals.require(name)
+    for _, search in ipairs(packages.loaded[name] == nil and packages.searchers or {}) do
+      local load_module, path = search(name)
+      if type(load_module) == "function" then
+        local module = load_module(name, path)
+        packages.loaded[name] = module == nil and (packages.loaded[name] or true) or module
+        break
+      end
+    end
+    return packages.loaded[name]
+  end
+  return globals
 end
 
----What a file returns, loaded afresh. Raises if it fails.
+---What a file returns, loaded again. Raises if it fails.
 ---@param path string
 ---@return any
 function loader.run(path)
@@ -165,7 +192,7 @@ function loader.run(path)
   current.read = function(name)
     return script:read(name)
   end
-  return script:run_apart()
+  return script:run(loader.private_globals())
 end
 
 ---The consumers of a script, given as its path or as what it returns. Raises if it is wrong.
@@ -180,20 +207,20 @@ end
 
 -- A script given as a table cannot go through a mailbox. Simulated tasks share a Lua state, so they
 -- fetch it by number.
-local lent, lent_count = setmetatable({}, { __mode = "v" }), 0
+local registered, registered_count = setmetatable({}, { __mode = "v" }), 0
 
 ---@param script table The caller keeps it alive.
 ---@return integer
-function loader.lend(script)
-  lent_count = lent_count + 1
-  lent[lent_count] = script
-  return lent_count
+function loader.register(script)
+  registered_count = registered_count + 1
+  registered[registered_count] = script
+  return registered_count
 end
 
 ---@param number integer
 ---@return table
-function loader.borrow(number)
-  return lent[number]
+function loader.registered(number)
+  return registered[number]
 end
 
 return loader

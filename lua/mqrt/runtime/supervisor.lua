@@ -1,25 +1,27 @@
--- The main task of a consuming process. It starts, replaces and stops the tasks that run a script,
--- and runs no script's code itself, so nothing that a script does can hold it up.
+-- The main task of a consuming process. It starts, replaces and stops the tasks that run a script. It runs
+-- no script's code itself, so no script can block it.
 --
 -- What only the real command has (signals, watching, the control socket, the sandbox) is added from
--- outside, with `on` and `go`. The events are each kind of letter, each item of the core's news, and:
+-- outside, with `on` and `go`. The events are each kind of mail, each item of the core's news, and:
 --
---   loaded    `consumers` and `settings` are known, and the core is not open yet
---   opened    the core has the groups, which have not joined
---   files     `version`, or the `attempt` to replace it, has read another file
---   stopping  the hand-over begins
---   handed_over  it has ended; a listener may wait, as may one of `opened`
+--   loaded       `version` and `settings` are known, and the core is not open yet
+--   opened       the core has the groups, which have not joined
+--   files        `pool`, or the `attempt` to replace it, has read another file
+--   stopping     the hand-over begins
+--   handed_over  the hand-over has ended
+--
+-- Only listeners of `opened` and `handed_over` may wait.
 
-local Version = require "mqrt.runtime.supervisor.version"
+local Conditions = require "mqrt.runtime.supervisor.conditions"
+local Pool = require "mqrt.runtime.supervisor.pool"
 local children = require "mqrt.runtime.supervisor.children"
-local fibers = require "mqrt.runtime.supervisor.fibers"
-local groups = require "mqrt.runtime.supervisor.groups"
+local consumer_options = require "mqrt.runtime.options"
 local settings = require "mqrt.config.settings"
 local tasks = require "mqrt.runtime.tasks"
 
 local FIRST_BACKOFF, LAST_BACKOFF = 0.1, 10
 local IDLE_POLL_SECONDS = 0.05
--- The core ends a stop by itself well within this, on top of handoff_timeout.
+-- The core ends a stop by itself well within handoff_timeout plus this time.
 local STOP_MARGIN_SECONDS = 30
 
 ---@class mqrt.SupervisorOptions
@@ -27,21 +29,22 @@ local STOP_MARGIN_SECONDS = 30
 ---@field flags? table<string, any> As on the command line. `exit_when_idle` is a number.
 ---@field getenv? fun(name: string): string?
 ---@field host_name? string For the default id.
+---@field environment? string See tasks.begin.
 ---@field disk? table<string, string> Holds broadcast offsets, in place of `state_dir`.
 
 ---@class mqrt.Supervisor
 ---@field options mqrt.SupervisorOptions
 ---@field flags table<string, any>
 ---@field task mqrt.Task
----@field fibers mqrt.Fibers
+---@field conditions mqrt.Conditions
 ---@field listeners table<string, function[]>
----@field inbox function[] Requests that have not begun.
+---@field queued function[] Fibers to start, which came from outside the task.
 ---@field children table<integer, mqrt.Child> Those that have not ended.
 ---@field early_settings { memory_mb: number, namespace: nil } Until the script has loaded.
 ---@field settings mqrt.Settings
----@field consumers mqrt.Outline[] Those of the running version.
----@field version mqrt.Version
----@field attempt? mqrt.Version The last that was tried.
+---@field version mqrt.Version The running version.
+---@field pool mqrt.Pool Its tasks.
+---@field attempt? mqrt.Pool The tasks of the last version that was tried.
 ---@field reloads { done: integer, failed: integer, last_error: string?, busy: boolean? }
 ---@field stuck table<mqrt.Child, true> Tasks that were replaced, and have not come back.
 ---@field news table<string, true> What the core has said so far.
@@ -70,10 +73,16 @@ function Supervisor:emit(event, ...)
   end
 end
 
----Starts a fiber.
+---Starts a fiber; before `run`, as soon as that is called.
 ---@param body function
 function Supervisor:go(body)
-  self.fibers:go(body)
+  if not self.task then
+    return table.insert(self.queued, body)
+  end
+  self.task.go(function()
+    body()
+    self.conditions:test()
+  end)
 end
 
 ---Inside a fiber, waits until `ready` is true or `seconds` have passed.
@@ -81,7 +90,7 @@ end
 ---@param seconds? number
 ---@return boolean ready
 function Supervisor:wait(ready, seconds)
-  return self.fibers:wait(ready, seconds)
+  return self.conditions:wait(ready, seconds)
 end
 
 ---Hands over and ends.
@@ -114,7 +123,7 @@ end
 
 function Supervisor:read_mail()
   for kind, from, value in self.task.receive do
-    if not children.hear(self, kind, from, value) then
+    if not children.handle_mail(self, kind, from, value) then
       self:emit(kind, from, value)
     end
   end
@@ -140,15 +149,15 @@ end
 ---@param allow_resubscribe? boolean For one reload. The process's flag counts too.
 ---@return mqrt.GroupOptions
 function Supervisor:group_options(group, allow_resubscribe)
-  local options = groups.options(self.consumers[group], self.settings.namespace, self.version)
+  local options = consumer_options.for_core(self.version, group, self.settings.namespace)
   options.allow_resubscribe = allow_resubscribe or self.flags.allow_resubscribe
   return options
 end
 
 ---Loads the first version, and opens the core. It may fail the process instead.
 function Supervisor:boot()
-  local version = Version.new(self, self.options.script)
-  self.attempt = version
+  local pool = Pool.new(self, self.options.script)
+  self.attempt = pool
   local ok, result = pcall(settings.resolve, { memory_mb = self.flags.memory_mb }, function(name)
     return name == "MQRT_MEMORY_MB" and (self.options.getenv or os.getenv)(name) or nil
   end)
@@ -156,18 +165,18 @@ function Supervisor:boot()
     return self:fail(2, tostring(result))
   end
   self.early_settings = { memory_mb = result.memory_mb }
-  local err = version:load()
+  local err = pool:load()
   if self.stopping then
     return
   elseif err then
     return self:fail(2, err)
   end
-  ok, result = pcall(settings.resolve, self.flags, self.options.getenv, version.consumers)
+  ok, result = pcall(settings.resolve, self.flags, self.options.getenv, pool.version.consumers)
   if not ok then
     return self:fail(2, tostring(result))
   end
-  self.version, self.consumers, self.settings = version, version.consumers, result
-  self.task.post(version.places[1].child.id, "settings", {
+  self.pool, self.version, self.settings = pool, pool.version, result
+  self.task.post(pool.slots[1].child.id, "settings", {
     namespace = result.namespace,
     memory_mb = result.memory_mb,
   })
@@ -181,13 +190,13 @@ function Supervisor:open()
   if not self.settings.namesrv then
     return self:fail(2, "no name server: give --namesrv HOST:PORT, or try the script with --sandbox")
   end
-  for group, c in ipairs(self.consumers) do
+  for group, c in ipairs(self.version.consumers) do
     if c.mode == "broadcasting" then
       require("mqrt.runtime.supervisor.offsets").attach(self, group)
     end
   end
   tasks.open_core(self.task, self.settings, self.options.host_name)
-  for group in ipairs(self.consumers) do
+  for group in ipairs(self.version.consumers) do
     self.task.add_group(self:group_options(group))
   end
   self.opened = true
@@ -195,14 +204,14 @@ function Supervisor:open()
 end
 
 ---Gives jobs to the running version, and joins the groups if they have not been yet.
-function Supervisor:put_to_work()
-  self.version:hire()
+function Supervisor:activate()
+  self.pool:activate()
   if self.joined then
     return
   end
   self.joined = true
-  for group, c in ipairs(self.consumers) do
-    self.task.world.log("info", "consuming " .. groups.describe_subscriptions(c), {
+  for group, c in ipairs(self.version.consumers) do
+    self.task.world.log("info", "consuming " .. consumer_options.describe_subscriptions(c.subscriptions), {
       group = c.group,
       id = self.settings.id,
       namesrv = table.concat(self.settings.namesrv, ";"),
@@ -211,20 +220,20 @@ function Supervisor:put_to_work()
   end
 end
 
----Keeps every place of the running version filled: at the start, and when a task is lost.
-function Supervisor:keep_staffed()
+---Keeps every slot of the running version filled: at the start, and when a task is lost.
+function Supervisor:keep_slots_filled()
   local backoff = FIRST_BACKOFF
   while true do
     self:wait(function()
-      return self.version:has_vacancy() and not self.stopping
+      return self.pool:has_empty_slot() and not self.stopping
     end)
-    local version = self.version
+    local pool = self.pool
     local function is_outdated()
-      return self.stopping or self.version ~= version
+      return self.stopping or self.pool ~= pool
     end
-    local err = version:staff()
+    local err = pool:fill_slots()
     if not is_outdated() and (self.joined or not err) then
-      self:put_to_work()
+      self:activate()
     end
     if err and not is_outdated() then
       self.task.log("error", ("%s; trying again in %g s"):format(err, backoff))
@@ -253,11 +262,11 @@ function Supervisor:hand_over()
   if not self.joined then
     return
   end
-  self.version:wind_down()
+  self.pool:drain()
   self.task.stop()
   local stopped = self:wait(function()
     return self.news.stopped
-  end, self.version:longest "handoff_timeout" + STOP_MARGIN_SECONDS)
+  end, self.pool:longest "handoff_timeout" + STOP_MARGIN_SECONDS)
   if not stopped then
     self:fail(1, "the hand-over did not end, so some messages may come again")
   end
@@ -273,7 +282,7 @@ function Supervisor:begin()
         self:exit_when_idle(self.flags.exit_when_idle)
       end)
     end
-    self:keep_staffed()
+    self:keep_slots_filled()
   end)
   self:go(function()
     self:wait(function()
@@ -282,7 +291,7 @@ function Supervisor:begin()
     self:hand_over()
     self.handed_over = true
     self:emit "handed_over"
-    children.send_home(self)
+    children.stop_all(self)
     self.finished = true
   end)
 end
@@ -292,7 +301,7 @@ end
 ---@param params? table
 ---@param answer? fun(result: any, err: string?)
 function Supervisor:request(method, params, answer)
-  table.insert(self.inbox, function()
+  table.insert(self.queued, function()
     local result, err = require("mqrt.runtime.supervisor.methods").call(self, method, params or {})
     if answer then
       answer(result, err)
@@ -309,26 +318,34 @@ function Supervisor:status()
   return require("mqrt.runtime.supervisor.methods").status(self)
 end
 
+---The fiber that turns mail and news into events.
+function Supervisor:dispatch_events()
+  while true do
+    self:read_mail()
+    self:read_news()
+    while #self.queued > 0 do
+      self:go(table.remove(self.queued, 1))
+    end
+    self.conditions:test()
+    self.task.park()
+  end
+end
+
 ---Runs until the process has stopped.
 ---@param task mqrt.Task
 ---@return integer exit_code
 ---@return string? why
 function Supervisor:run(task)
-  self.task = task
-  tasks.begin(task)
+  self.task, self.conditions = task, Conditions.new(task)
+  tasks.begin(task, self.options.environment)
+  task.go(function()
+    self:dispatch_events()
+  end)
   self:begin()
-  while true do
-    self:read_mail()
-    self:read_news()
-    while #self.inbox > 0 do
-      self:go(table.remove(self.inbox, 1))
-    end
-    local deadline = self.fibers:step()
-    if self.finished then
-      return self.exit_code, self.why
-    end
-    task.park(deadline)
-  end
+  self:wait(function()
+    return self.finished
+  end)
+  return self.exit_code, self.why
 end
 
 local supervisor = {}
@@ -340,16 +357,13 @@ function supervisor.new(options)
     options = options,
     flags = options.flags or {},
     listeners = {},
-    inbox = {},
+    queued = {},
     children = {},
     stuck = {},
     news = {},
     reloads = { done = 0, failed = 0 },
     exit_code = 0,
   }, Supervisor)
-  self.fibers = fibers.new(function()
-    return self.task.clock()
-  end)
   return self
 end
 

@@ -1,12 +1,8 @@
--- What every task has on top of its native table: waiting, and the world that `mqrt.*` sees.
--- Each wait is a loop around `park`, so it blocks a thread and yields a coroutine alike.
+-- What every task has besides its native functions: the world that `mqrt.*` sees, and the namespace.
 
 local world = require "mqrt.runtime.world"
 
 local tasks = {}
-
--- A loop of empty waits must move virtual time on, or it would never end.
-local LEAST_VIRTUAL_WAIT = 0.001
 
 ---@type fun(): mqrt.Task|false|nil
 local find_current = function() end
@@ -25,37 +21,8 @@ end
 
 world.of_task = current_world
 
----When a wait of `seconds` ends, on the task's clock.
----@param task mqrt.Task
----@param seconds number
----@return number
-function tasks.deadline(task, seconds)
-  return task.clock() + (task.simulated and math.max(seconds, LEAST_VIRTUAL_WAIT) or seconds)
-end
-
----@param task mqrt.Task
----@param seconds number
-function tasks.sleep(task, seconds)
-  local deadline = tasks.deadline(task, seconds)
-  while task.clock() < deadline do
-    task.park(deadline)
-  end
-end
-
----Waits for a request or a send, and forgets it.
----@param task mqrt.Task
----@param call integer
----@return any result The reply, or the message's id.
----@return string? err
 function tasks.await(task, call)
-  while true do
-    local done, result, err = task.outcome(call)
-    if done then
-      task.forget(call)
-      return result, err
-    end
-    task.park()
-  end
+  return task.await(call)
 end
 
 ---Begins a send. Raises if the topic's name or the message is wrong.
@@ -104,7 +71,7 @@ local function log(task, level, text, fields)
   task.log(level, text, table.unpack(flat))
 end
 
----Has the task's sends put `namespace` on topics, and its messages leave it off.
+---Sets the namespace, which the task adds to the topics that it sends to, and removes from those of messages.
 ---@param task mqrt.Task
 ---@param namespace string?
 function tasks.use_namespace(task, namespace)
@@ -117,7 +84,7 @@ end
 ---@param settings mqrt.Settings With a name server.
 ---@param host_name string?
 function tasks.open_core(task, settings, host_name)
-  -- Containers of one image may share their host name, address and process id, but not this.
+  -- Containers of one image may share their host name, address and process id, but not the seed.
   local default_id = ("%s@%012x"):format(host_name or "mqrt", task.seed() & 0xFFFFFFFFFFFF)
   settings.id = settings.id
     or next(settings.labels) and require("mqrt.strategy.labels").attach(default_id, settings.labels)
@@ -132,25 +99,23 @@ function tasks.open_core(task, settings, host_name)
   }
 end
 
----Makes `task` known to `mqrt.*`. Call it first thing in a task.
+---Makes `task` known to `mqrt.*`. Call it first in a task.
 ---@param task mqrt.Task
+---@param environment? string The name of an mqrt.Environment module; by default, the real one.
 ---@return mqrt.World
-function tasks.begin(task)
+function tasks.begin(task, environment)
   local counters = task.store "counters"
   find_current = task.current
+  task.environment = require(environment or "mqrt.runtime.environment")
   task.world = {
     now = task.now,
     shared = task.store "shared",
     counter = counters.incr,
-    sleep = function(seconds)
-      tasks.sleep(task, seconds)
-    end,
+    sleep = task.sleep,
     send = function(topic, message)
-      return tasks.await(task, tasks.start_send(task, topic, message))
+      return task.await(tasks.start_send(task, topic, message))
     end,
-    http = function(request)
-      return (task.simulated and world.outside.http or require("mqrt.runtime.http").request)(request)
-    end,
+    http = task.environment.http,
     log = function(level, text, fields)
       log(task, level, text, fields)
     end,

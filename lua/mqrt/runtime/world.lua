@@ -1,6 +1,6 @@
--- The one seam between `mqrt.*` and everything outside a script.
+-- The only interface between `mqrt.*` and everything outside a script.
 --
--- Inside a task, the world is that task's (see mqrt.tasks). With no task, as in a plain spec, it is
+-- Inside a task, the world is that task's (see tasks.lua). With no task, as in a plain spec, it is
 -- `world.outside`, which mqrt.testing replaces. Simulated tasks use `outside.http` too.
 
 ---@class mqrt.World
@@ -48,7 +48,7 @@ end
 ---@type mqrt.World
 world.outside = world.bare()
 
----Gives the running task's world, if any. mqrt.tasks replaces it.
+---Gives the running task's world, if any. tasks.lua replaces it.
 ---@type fun(): mqrt.World?
 world.of_task = function() end
 

@@ -142,7 +142,7 @@ end
 ---@param self mqrt.testing.Cluster
 ---@param member mqrt.testing.Member
 local function check_topics(self, member)
-  for _, consumer in ipairs(member._supervisor.consumers) do
+  for _, consumer in ipairs(member._supervisor.version.consumers) do
     local found, topic = false, nil
     for _, subscription in ipairs(consumer.subscriptions) do
       topic = names.wrap(member._supervisor.settings.namespace, subscription.topic)
@@ -208,7 +208,7 @@ end
 ---@return string?
 local function check_group(self, group)
   local groups = self._ledger:groups()
-  if group ~= nil and suggest.stranger({ [group] = true }, groups) then
+  if group ~= nil and suggest.unknown_key({ [group] = true }, groups) then
     misuse.raise("%s", suggest.unknown("group", group, groups))
   end
   return group

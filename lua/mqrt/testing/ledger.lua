@@ -65,7 +65,7 @@ end
 local function interests(reader)
   local list, seen = {}, {}
   for _, seat in ipairs(current_seats(reader)) do
-    local consumer = seat.member._supervisor.consumers[seat.index]
+    local consumer = seat.member._supervisor.version.consumers[seat.index]
     for _, subscription in ipairs(consumer.subscriptions) do
       local topic = wire_name(seat.member, subscription.topic)
       if not seen[topic] then
@@ -127,7 +127,7 @@ end
 ---@return boolean first It is the first to read for one of its readers.
 function Ledger:enrol(member)
   local own, first = {}, false
-  for index, consumer in ipairs(member._supervisor.consumers) do
+  for index, consumer in ipairs(member._supervisor.version.consumers) do
     local group, shares = consumer.group and wire_name(member, consumer.group), consumer.mode == "clustering"
     local name = shares and group or consumer.mode == "broadcasting" and group .. " " .. member.id or {}
     local reader = self.by_name[name]

@@ -248,6 +248,7 @@ end
 function member.new(cluster, script, id, options)
   local supervisor = require("mqrt.runtime.supervisor").new {
     script = check_script(script),
+    environment = "mqrt.testing.environment",
     disk = cluster._disk,
     getenv = function() end,
     flags = {

@@ -53,9 +53,9 @@ function misuse.options(given, readers)
   if given ~= nil and type(given) ~= "table" then
     misuse.raise("expected a table of options, not %s", suggest.show(given))
   end
-  local stranger = given and suggest.stranger(given, readers)
-  if stranger ~= nil then
-    misuse.raise("%s", suggest.unknown("option", stranger, readers))
+  local unknown = given and suggest.unknown_key(given, readers)
+  if unknown ~= nil then
+    misuse.raise("%s", suggest.unknown("option", unknown, readers))
   end
   local options = {}
   for name, value in pairs(given or {}) do

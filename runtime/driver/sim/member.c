@@ -1,18 +1,25 @@
 /* A simulated process: the driver behind one host. Its core and each of its tasks have a timer. */
 #include "driver/sim/sim.h"
 
+#include "bindings/bindings.h"
+#include "host/log.h"
+
 /* A task takes a seeded moment to wake. That varies the order of tasks from seed to seed, and lets
  * time pass even among tasks that only wake each other. */
 enum { MIN_WAKE_US = 5, MAX_WAKE_US = 50 };
 
-/* A task that keeps parking for no time is spinning, and is slowed down as far as this. */
+/* A task that keeps waiting for no time is spinning. Its waits grow up to this length. */
 enum { MAX_SPIN_US = 10000 };
 
-typedef struct runner {
+/* Virtual time stands still while Lua runs. So a loop of empty waits must move it on, and a loop
+ * without waits is ended by a count of instructions. */
+enum { MIN_WAIT_US = 1000, MAX_INSTRUCTIONS = 200000000 };
+
+typedef struct task_timer {
     mqrt_timer timer;
     mqrt_task *task;
     int64_t spin_us;
-} runner;
+} task_timer;
 
 static mqrt_member *member_of(const mqrt_host *host)
 {
@@ -31,7 +38,7 @@ static void on_core_due(mqrt_timer *timer)
     mqrt_host_leave(member->host);
 }
 
-static void poke(mqrt_host *host)
+static void wake_core(mqrt_host *host)
 {
     mqrt_member *member = member_of(host);
     mqrt_sim *sim = member->sim;
@@ -52,64 +59,78 @@ void mqrt_member_serve(mqrt_member *member)
         mqrt_buf_deinit(&effect.bytes);
     }
     host->deadline_us = mqrt_core_deadline(host->core);
-    poke(host);
+    wake_core(host);
 }
 
 /* ---- Tasks ---------------------------------------------------------------------------------- */
 
-static void on_task_due(mqrt_timer *timer)
+static void on_task_due(mqrt_timer *timer);
+
+/* It only ever moves a step earlier, so the wait at the end of a step cannot undo a wake. */
+static void step_by(mqrt_task *task, int64_t due_us)
 {
-    mqrt_task *task = MQRT_OWNER(timer, runner, timer)->task;
-    mqrt_member *member = member_of(task->host);
-    if (member->frozen || member->ended)
-        return;
-    bool is_main = task->id == MQRT_MAIN_TASK;
-    if (mqrt_task_resume(task, member->sim->L) || !is_main || member->ended)
-        return;
-    on_core_due(&member->timer); /* Its last words go out before it does. */
-    mqrt_member_end(member);
+    task_timer *self = task->context;
+    if (!mqrt_timer_is_set(&self->timer) || due_us < self->timer.due)
+        mqrt_timer_set(&member_of(task->host)->sim->timers, &self->timer, due_us, on_task_due);
 }
 
-/* Only ever brings a task's turn forward, which is how a wake outlasts the park that follows it. */
-static void run_by(mqrt_task *task, int64_t due_us)
+static void wait_until(mqrt_task *task, int64_t until_us)
 {
-    runner *r = task->context;
-    if (!mqrt_timer_is_set(&r->timer) || due_us < r->timer.due)
-        mqrt_timer_set(&member_of(task->host)->sim->timers, &r->timer, due_us, on_task_due);
+    task_timer *self = task->context;
+    int64_t now_us = member_of(task->host)->sim->now_us;
+    bool spins = until_us <= now_us + MAX_WAKE_US;
+    self->spin_us = spins ? MQRT_CLAMP(self->spin_us * 2, MIN_WAKE_US, MAX_SPIN_US) : 0;
+    if (until_us != MQRT_NEVER)
+        step_by(task, MQRT_MAX(until_us, now_us + self->spin_us));
+}
+
+static void on_task_due(mqrt_timer *timer)
+{
+    mqrt_task *task = MQRT_OWNER(timer, task_timer, timer)->task;
+    mqrt_member *member = member_of(task->host);
+    lua_State *L = member->sim->L;
+    if (member->frozen || member->ended)
+        return;
+    if (!task->handle) {
+        lua_pushcfunction(L, mqrt_task_call_module);
+        mqrt_task_start(task, L);
+    }
+    mqrt_wait wait;
+    if (mqrt_task_step(task, L, &wait)) {
+        wait_until(task, wait.until_us);
+        return;
+    }
+    bool is_main = task->id == MQRT_MAIN_TASK;
+    mqrt_task_end(task, L, lua_tostring(L, -1));
+    lua_pop(L, 1);
+    if (is_main && !member->ended) {
+        on_core_due(&member->timer); /* The core's last frames and log lines go out first. */
+        mqrt_member_end(member);
+    }
 }
 
 static void wake(mqrt_task *task)
 {
     mqrt_sim *sim = member_of(task->host)->sim;
     if (task->context)
-        run_by(task, sim->now_us + mqrt_sim_between(sim, MIN_WAKE_US, MAX_WAKE_US));
-}
-
-static void park(mqrt_task *task, int64_t until_us)
-{
-    runner *r = task->context;
-    int64_t now_us = member_of(task->host)->sim->now_us;
-    bool spins = until_us <= now_us + MAX_WAKE_US;
-    r->spin_us = spins ? MQRT_CLAMP(r->spin_us * 2, MIN_WAKE_US, MAX_SPIN_US) : 0;
-    if (until_us != MQRT_NEVER)
-        run_by(task, MQRT_MAX(until_us, now_us + r->spin_us));
+        step_by(task, sim->now_us + mqrt_sim_between(sim, MIN_WAKE_US, MAX_WAKE_US));
 }
 
 static const char *spawn(mqrt_task *task)
 {
-    runner *r = MQRT_NEW(runner);
-    r->task = task;
-    task->context = r;
+    task_timer *self = MQRT_NEW(task_timer);
+    self->task = task;
+    task->context = self;
     wake(task);
     return NULL;
 }
 
 static void release(mqrt_task *task)
 {
-    runner *r = task->context;
-    if (r)
-        mqrt_timer_cancel(&member_of(task->host)->sim->timers, &r->timer);
-    free(r);
+    task_timer *self = task->context;
+    if (self)
+        mqrt_timer_cancel(&member_of(task->host)->sim->timers, &self->timer);
+    free(self);
     task->context = NULL;
 }
 
@@ -150,11 +171,11 @@ static void note_job(mqrt_task *task, const mqrt_job *job, bool late)
 }
 
 static const mqrt_driver DRIVER = {
-    .yields = true,
     .clock = read_clock,
-    .poke = poke,
+    .min_wait_us = MIN_WAIT_US,
+    .max_instructions = MAX_INSTRUCTIONS,
+    .wake_core = wake_core,
     .spawn = spawn,
-    .park = park,
     .wake = wake,
     .release = release,
     .log = note_log,
@@ -168,11 +189,11 @@ mqrt_member *mqrt_member_new(mqrt_sim *sim, lua_State *L, mqrt_level log_level)
     mqrt_member *member = MQRT_NEW(mqrt_member);
     MQRT_PUSH(sim->members, member);
     *member = (mqrt_member){.sim = sim, .number = sim->members.count};
-    member->host = mqrt_host_new(&DRIVER, member, mqrt_random(&sim->random));
+    member->host = mqrt_host_new(&DRIVER, member, mqrt_bindings, mqrt_random(&sim->random));
     member->host->log_level = log_level;
 
     mqrt_task *task = mqrt_task_new(member->host, "supervisor");
-    mqrt_task_adopt(task, L);
+    mqrt_task_start(task, L);
     spawn(task);
     return member;
 }

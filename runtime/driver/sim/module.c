@@ -2,13 +2,14 @@
  * Members are known by number, servers by address, and times are steady microseconds. */
 #include "driver/sim/sim.h"
 
+#include "host/coroutine.h"
+#include "host/log.h"
 #include "lualib/message/message.h"
 
 #include <lauxlib.h>
 
 #define TYPE_NAME "mqrt.sim"
 
-static const char *const LEVELS[] = {"debug", "info", "warn", "error", NULL};
 static const char *const DIRECTIONS[] = {"server", "member", NULL};
 static const char *const VERDICTS[] = {
     [MQRT_DONE] = "done",     [MQRT_RETRY] = "retry", [MQRT_WAIT] = "wait",
@@ -78,7 +79,7 @@ static int push_note(lua_State *L, mqrt_note *note)
         set_integer(L, "member", (int64_t)note->member->number);
     switch (note->kind) {
     case MQRT_NOTE_LOG:
-        set_text(L, "level", LEVELS[note->level]);
+        set_text(L, "level", mqrt_log_levels[note->level]);
         set_str(L, "line", mqrt_buf_str(&note->bytes));
         break;
     case MQRT_NOTE_DELIVERY:
@@ -155,7 +156,7 @@ static int sim_trace(lua_State *L)
 static int sim_start(lua_State *L)
 {
     mqrt_sim *sim = mqrt_sim_check(L);
-    mqrt_level level = (mqrt_level)luaL_checkoption(L, 2, NULL, LEVELS);
+    mqrt_level level = (mqrt_level)luaL_checkoption(L, 2, NULL, mqrt_log_levels);
     luaL_checktype(L, 3, LUA_TFUNCTION);
     lua_settop(L, 3);
     lua_pushinteger(L, (lua_Integer)mqrt_member_new(sim, L, level)->number);
@@ -327,6 +328,7 @@ int luaopen_mqrt_native_sim(lua_State *L)
         {"close", sim_close},
         {NULL, NULL},
     };
+    mqrt_coroutine_install(L); /* Early, before a script keeps one of them in a local. */
     luaL_newmetatable(L, TYPE_NAME);
     luaL_newlib(L, methods);
     mqrt_sim_add_broker_methods(L);

@@ -71,6 +71,10 @@ mqrt_step mqrt_sim_step(mqrt_sim *sim, lua_State *L, int64_t until_us)
     else
         mqrt_timers_fire(&sim->timers, sim->now_us);
     sim->L = NULL;
+    MQRT_EACH (member, sim->members) {
+        if (member->host && member->host->core)
+            mqrt_core_check(member->host->core);
+    }
     return MQRT_STEP_TAKEN;
 }
 

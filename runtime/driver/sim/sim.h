@@ -7,7 +7,7 @@
 #define MQRT_SIM_H
 
 #include "base/timer.h"
-#include "host/host.h"
+#include "host/task.h"
 #include "sandbox/sandbox.h"
 
 typedef struct mqrt_sim mqrt_sim;

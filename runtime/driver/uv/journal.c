@@ -2,6 +2,8 @@
  * which spares it a switch of threads; everybody else leaves it to the scribe. */
 #include "driver/uv/journal.h"
 
+#include "host/log.h"
+
 #include <errno.h>
 #include <poll.h>
 #include <pthread.h>

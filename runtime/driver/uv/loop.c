@@ -3,6 +3,7 @@
 #include "driver/uv/loop.h"
 
 #include "driver/uv/helm.h"
+#include "host/log.h"
 
 #include <pthread.h>
 

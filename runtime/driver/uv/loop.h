@@ -4,7 +4,7 @@
 #define MQRT_LOOP_H
 
 #include "driver/uv/net.h"
-#include "host/host.h"
+#include "host/task.h"
 
 typedef struct mqrt_loop mqrt_loop;
 

@@ -1,6 +1,6 @@
 /* `mqrt.native.notify`: systemd's notices, each one datagram. The protocol is stable so that a
  * service need not load libsystemd for it. */
-#include "host/task.h"
+#include "bindings/convert.h"
 
 #include <errno.h>
 #include <sys/socket.h>

@@ -2,6 +2,8 @@
  * may safely set its hook. */
 #include "driver/uv/process.h"
 
+#include "bindings/bindings.h"
+#include "host/guard.h"
 #include "lualib/value.h"
 
 #include <lauxlib.h>
@@ -85,7 +87,7 @@ static void unlock(mqrt_host *host)
     owed.poke = false;
 }
 
-static void poke(mqrt_host *host)
+static void wake_core(mqrt_host *host)
 {
     (void)host;
     owed.poke = true;
@@ -109,17 +111,73 @@ static void give_loop_back(mqrt_task *task)
     }
 }
 
-static void *run_task(void *argument)
+static void take_permit(thread *self, int64_t until_us)
+{
+    until_us = MQRT_MAX(until_us, 0);
+    struct timespec until = {until_us / 1000000, until_us % 1000000 * 1000};
+    int status = until_us == MQRT_NEVER ? sem_wait(&self->permit)
+                                        : sem_clockwait(&self->permit, CLOCK_MONOTONIC, &until);
+    if (status == 0)
+        self->is_woken = false;
+}
+
+static void block(mqrt_task *task, int64_t until_us)
+{
+    give_loop_back(task);
+    take_permit(task->context, until_us);
+}
+
+/* In a trickle, each message would wake the I/O thread and then the worker. So the worker runs the
+ * loop itself while it waits. */
+static void wait_in_loop(mqrt_task *task)
+{
+    mqrt_loop *loop = ((mqrt_process *)task->host->context)->loop;
+    thread *self = task->context;
+    if (!self->has_loop && ++self->trickles >= TRICKLES_TO_BORROW)
+        self->has_loop = mqrt_loop_borrow(loop);
+    runs_lua = false;
+    if (self->has_loop && !mqrt_loop_stand_in(loop, &self->is_woken))
+        give_loop_back(task);
+    runs_lua = true;
+    take_permit(self, MQRT_NEVER);
+}
+
+/* Takes a task and its function. Runs the task to its end, and returns nil or its error. */
+static int run_steps(lua_State *L)
+{
+    mqrt_task *task = lua_touserdata(L, 1);
+    mqrt_task_start(task, L);
+    mqrt_task_set_current(task, L);
+    for (mqrt_wait wait; mqrt_task_step(task, L, &wait);) {
+        if (wait.is_trickle)
+            wait_in_loop(task);
+        else
+            block(task, wait.until_us);
+    }
+    return 1;
+}
+
+/* Returns NULL, or the error that ended the task, for the caller to free. */
+static char *run_to_end(mqrt_task *task, lua_State *L, lua_CFunction body)
+{
+    runs_lua = true;
+    lua_pushcfunction(L, run_steps);
+    lua_pushlightuserdata(L, task);
+    lua_pushcfunction(L, body);
+    (void)lua_pcall(L, 2, 1, 0); /* Either way, the top of the stack is nil or an error. */
+    return lua_isstring(L, -1) ? mqrt_strdup(lua_tostring(L, -1)) : NULL;
+}
+
+static void *run_thread(void *argument)
 {
     mqrt_task *task = own_task = argument;
-    runs_lua = true;
     lua_State *L = mqrt_state_new(task);
-    char *error = L ? mqrt_task_run(task, L) : mqrt_strdup("not enough memory");
+    char *error = L ? run_to_end(task, L, mqrt_task_call_module) : mqrt_strdup("not enough memory");
     give_loop_back(task);
     own_task = NULL;
     if (L)
         mqrt_state_free(L);
-    mqrt_task_end(task, error);
+    mqrt_task_end(task, NULL, error);
     free(error);
     return NULL;
 }
@@ -141,7 +199,7 @@ static const char *spawn(mqrt_task *task)
     pthread_attr_t attributes;
     pthread_attr_init(&attributes);
     pthread_attr_setstacksize(&attributes, STACK_BYTES);
-    int error = pthread_create(&self->id, &attributes, run_task, task);
+    int error = pthread_create(&self->id, &attributes, run_thread, task);
     pthread_attr_destroy(&attributes);
     self->spawned = !error;
     process->running += self->spawned;
@@ -156,37 +214,6 @@ static void release(mqrt_task *task)
     if (self->spawned)
         MQRT_PUSH(process->ended, self->id);
     let_go_of(self);
-}
-
-static void take_permit(thread *self, int64_t until_us)
-{
-    until_us = MQRT_MAX(until_us, 0);
-    struct timespec until = {until_us / 1000000, until_us % 1000000 * 1000};
-    int status = until_us == MQRT_NEVER ? sem_wait(&self->permit)
-                                        : sem_clockwait(&self->permit, CLOCK_MONOTONIC, &until);
-    if (status == 0)
-        self->is_woken = false;
-}
-
-static void park(mqrt_task *task, int64_t until_us)
-{
-    give_loop_back(task);
-    take_permit(task->context, until_us);
-}
-
-/* In a trickle, each message would wake the I/O thread and then the worker. So the worker waits in
- * the loop itself. */
-static void idle(mqrt_task *task, bool is_trickle)
-{
-    mqrt_loop *loop = ((mqrt_process *)task->host->context)->loop;
-    thread *self = task->context;
-    if (is_trickle && !self->has_loop && ++self->trickles >= TRICKLES_TO_BORROW)
-        self->has_loop = mqrt_loop_borrow(loop);
-    runs_lua = false;
-    if (!is_trickle || (self->has_loop && !mqrt_loop_stand_in(loop, &self->is_woken)))
-        give_loop_back(task);
-    runs_lua = true;
-    take_permit(self, MQRT_NEVER);
 }
 
 static void wake(mqrt_task *task)
@@ -214,21 +241,23 @@ static void on_interrupt(int number)
 {
     (void)number;
     if (own_task)
-        mqrt_task_arm(own_task);
+        mqrt_guard_arm(own_task);
 }
 
-static bool has_messages(const mqrt_task *task)
+/* The job of the running fiber, if that is one with messages to judge. */
+static const mqrt_job *messages_of(const mqrt_task *task)
 {
-    const mqrt_job *job = task ? task->job : NULL;
-    return job && (job->kind == MQRT_JOB_MESSAGES || job->kind == MQRT_JOB_DIRECT);
+    const mqrt_job *job = task ? task->scheduler.current->job : NULL;
+    return job && (job->kind == MQRT_JOB_MESSAGES || job->kind == MQRT_JOB_DIRECT) ? job : NULL;
 }
 
 static mqrt_call_state call_state_of(const mqrt_task *task)
 {
-    if (task && task->guarded)
+    if (task && task->scheduler.current->in_script)
         return MQRT_CALL_RUNNING;
-    for (size_t i = 0; has_messages(task) && i < task->job->count; i++) {
-        if (task->job->deliveries[i].verdict == MQRT_DONE)
+    const mqrt_job *job = messages_of(task);
+    for (size_t i = 0; job && i < job->count; i++) {
+        if (job->deliveries[i].verdict == MQRT_DONE)
             return MQRT_CALL_SUCCEEDED;
     }
     return MQRT_CALL_ENDED;
@@ -239,7 +268,7 @@ static mqrt_call_state call_state_of(const mqrt_task *task)
 static bool flush(mqrt_host *host)
 {
     static _Thread_local bool has_had_messages;
-    has_had_messages |= has_messages(own_task);
+    has_had_messages |= messages_of(own_task) != NULL;
     (void)host;
     return mqrt_output_flush(has_had_messages || !own_task, call_state_of(own_task));
 }
@@ -247,7 +276,7 @@ static bool flush(mqrt_host *host)
 static void write_log(mqrt_host *host, mqrt_level level, mqrt_str line)
 {
     (void)level;
-    bool is_script = own_task && own_task->guarded;
+    bool is_script = own_task && own_task->scheduler.current->in_script;
     mqrt_patience patience = is_script ? MQRT_FULL_WAIT : runs_lua ? MQRT_SHORT_WAIT : MQRT_NO_WAIT;
     mqrt_journal_write(((mqrt_process *)host->context)->journal, line, patience);
 }
@@ -256,10 +285,9 @@ static const mqrt_driver DRIVER = {
     .clock = read_clock,
     .lock = lock,
     .unlock = unlock,
-    .poke = poke,
+    .wake_core = wake_core,
     .spawn = spawn,
-    .park = park,
-    .idle = idle,
+    .block = block,
     .wake = wake,
     .interrupt = interrupt,
     .release = release,
@@ -281,31 +309,27 @@ static void catch_signal(int number, void (*handler)(int))
     sigaction(number, &action, NULL);
 }
 
+static int keep_exit_code(lua_State *L, int status, lua_KContext context)
+{
+    (void)status, (void)context;
+    mqrt_state_process(L)->exit_code = (int)lua_tointeger(L, -1);
+    return 0;
+}
+
+/* The function of the main task. Its argument is the task's Lua table. */
 static int call_cli(lua_State *L)
 {
-    char **arguments = (char **)lua_touserdata(L, 2);
+    char **arguments = mqrt_state_process(L)->arguments;
     mqrt_value_require(L, "mqrt.cli.main");
     lua_getfield(L, -1, "main");
-    mqrt_task_attach(lua_touserdata(L, 1), L);
+    lua_pushvalue(L, 1);
     lua_newtable(L);
-    for (lua_Integer i = 0; i < lua_tointeger(L, 3); i++) {
+    for (lua_Integer i = 0; arguments[i]; i++) {
         lua_pushstring(L, arguments[i]);
         lua_rawseti(L, -2, i + 1);
     }
-    lua_call(L, 2, 1);
-    return 1;
-}
-
-static int run_main_task(mqrt_task *task, lua_State *L, int count, char **arguments)
-{
-    lua_pushcfunction(L, call_cli);
-    lua_pushlightuserdata(L, task);
-    lua_pushlightuserdata(L, (void *)arguments);
-    lua_pushinteger(L, count);
-    if (lua_pcall(L, 3, 1, 0) == LUA_OK)
-        return (int)lua_tointeger(L, -1);
-    (void)fprintf(stderr, "mqrt: %s\n", lua_isstring(L, -1) ? lua_tostring(L, -1) : "failed");
-    return 1;
+    lua_callk(L, 2, 1, 0, keep_exit_code);
+    return keep_exit_code(L, LUA_OK, 0);
 }
 
 static bool have_tasks_ended(mqrt_process *process)
@@ -326,7 +350,7 @@ static _Noreturn void exit_untidily(int code)
     _exit(code);
 }
 
-int mqrt_process_run(mqrt_library library, int count, char **arguments)
+int mqrt_process_run(mqrt_library library, char **arguments)
 {
     mqrt_os_hide_secret();
     catch_signal(INTERRUPT_SIGNAL, on_interrupt);
@@ -336,8 +360,11 @@ int mqrt_process_run(mqrt_library library, int count, char **arguments)
     uint64_t seed;
     MQRT_CHECK(uv_random(NULL, NULL, &seed, sizeof seed, 0, NULL) == 0);
     /* The lock is mostly held for less time than it takes to fall asleep. */
-    mqrt_process process = {.library = library, .lock = PTHREAD_ADAPTIVE_MUTEX_INITIALIZER_NP};
-    process.host = mqrt_host_new(&DRIVER, &process, seed);
+    mqrt_process process = {.library = library,
+                            .arguments = arguments,
+                            .exit_code = 1,
+                            .lock = PTHREAD_ADAPTIVE_MUTEX_INITIALIZER_NP};
+    process.host = mqrt_host_new(&DRIVER, &process, mqrt_bindings, seed);
     mqrt_task *task = mqrt_task_new(process.host, "main");
     add_thread(task);
 
@@ -349,8 +376,11 @@ int mqrt_process_run(mqrt_library library, int count, char **arguments)
         (void)fprintf(stderr, "mqrt: cannot start: %s\n", error);
         _exit(1);
     }
-    runs_lua = true;
-    int code = run_main_task(task, L, count, arguments);
+    char *failure = run_to_end(task, L, call_cli);
+    if (failure)
+        (void)fprintf(stderr, "mqrt: %s\n", failure);
+    free(failure);
+    int code = process.exit_code;
 
     mqrt_loop_disconnect(process.loop);
     mqrt_services_close(&process);

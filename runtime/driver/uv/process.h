@@ -20,6 +20,8 @@ typedef struct mqrt_process {
     mqrt_loop *loop;
     mqrt_journal *journal;
     mqrt_library library;
+    char **arguments; /* They end with NULL. */
+    int exit_code;
     struct mqrt_services *services; /* The I/O thread's. */
 
     pthread_mutex_t lock;      /* The host's. */
@@ -29,7 +31,7 @@ typedef struct mqrt_process {
 
 /* Runs require("mqrt.cli.main").main(task, arguments) as the main task, and returns its exit code;
  * or exits with that code, if a thread is left that cannot be waited for. */
-int mqrt_process_run(mqrt_library library, int count, char **arguments);
+int mqrt_process_run(mqrt_library library, char **arguments);
 
 /* ---- library.c ------------------------------------------------------------------------------ */
 

@@ -1,9 +1,9 @@
 /* `mqrt.native.services`: signals, listeners, watched folders and the sandbox. Each function reads
  * its arguments, and then waits while the I/O thread runs an errand. What happens later reaches the
  * main task as letters. */
+#include "bindings/convert.h"
 #include "driver/uv/process.h"
 #include "driver/uv/watch.h"
-#include "host/task.h"
 #include "lualib/value.h"
 
 #include <signal.h>
@@ -43,8 +43,7 @@ typedef struct errand {
 static void tell(services *all, const char *kind, int64_t from, mqrt_str content)
 {
     mqrt_host_enter(all->host);
-    mqrt_host_post(all->host, MQRT_MAIN_TASK,
-                   (mqrt_letter){mqrt_str_of(kind), from, content, false});
+    mqrt_host_post(all->host, MQRT_MAIN_TASK, (mqrt_mail){mqrt_str_of(kind), from, content, false});
     mqrt_host_leave(all->host);
 }
 

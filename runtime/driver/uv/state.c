@@ -8,13 +8,13 @@
 int luaopen_mqrt_native_json(lua_State *L), luaopen_mqrt_native_message(lua_State *L),
     luaopen_mqrt_native_msgpack(lua_State *L), luaopen_mqrt_native_shared(lua_State *L),
     luaopen_mqrt_native_sim(lua_State *L), luaopen_mqrt_native_wire(lua_State *L),
-    luaopen_mqrt_native_http_head(lua_State *L), luaopen_mqrt_native_notify(lua_State *L),
-    luaopen_mqrt_native_disk(lua_State *L), luaopen_mqrt_native_base64(lua_State *L);
+    luaopen_mqrt_native_notify(lua_State *L), luaopen_mqrt_native_disk(lua_State *L),
+    luaopen_mqrt_native_base64(lua_State *L), luaopen_mqrt_native_caller(lua_State *L);
 
 static const luaL_Reg MODULES[] = {
     {"mqrt.native.base64", luaopen_mqrt_native_base64},
+    {"mqrt.native.caller", luaopen_mqrt_native_caller},
     {"mqrt.native.disk", luaopen_mqrt_native_disk},
-    {"mqrt.native.http_head", luaopen_mqrt_native_http_head},
     {"mqrt.native.json", luaopen_mqrt_native_json},
     {"mqrt.native.message", luaopen_mqrt_native_message},
     {"mqrt.native.msgpack", luaopen_mqrt_native_msgpack},
@@ -84,7 +84,8 @@ static void *allocate(void *context, void *block, size_t old_bytes, size_t bytes
         self->used_bytes = used_bytes;
         return NULL;
     }
-    if (used_bytes > self->max_bytes && bytes > old_bytes && self->task->guarded)
+    if (used_bytes > self->max_bytes && bytes > old_bytes &&
+        self->task->scheduler.current->in_script)
         return NULL;
     void *moved = block ? realloc(block, bytes) : take(self, bytes);
     if (moved)

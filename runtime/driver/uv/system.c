@@ -1,6 +1,6 @@
 /* `mqrt.native.system`. These run on the caller's own thread, and some of them block it. */
+#include "bindings/convert.h"
 #include "driver/uv/process.h"
-#include "host/task.h"
 
 #include <errno.h>
 #include <limits.h>

@@ -1,13 +1,12 @@
--- Just enough of an HTTP server for scrapes and probes: one GET or HEAD to a connection. It never
+-- Just enough of an HTTP server for scrapes and probes: one GET or HEAD for each connection. It never
 -- waits for a client, and closes one that is slow or sends too much.
 
-local http_head = require "mqrt.native.http_head"
 local services = require "mqrt.native.services"
 
 local server = {}
 
 local HEAD_MAX_BYTES = 16 << 10
-local PATIENCE_SECONDS = 5
+local TIMEOUT_SECONDS = 5
 
 local REASONS = {
   [200] = "OK",
@@ -35,6 +34,22 @@ local RESPONSE_HEAD = "HTTP/1.1 %d %s\r\n"
 ---@field ended? boolean It will send no more.
 ---@field gone? boolean
 
+---Reads the head of a request, of which only the first line is used. Returns nothing while more must come,
+---and `nil, err` if it is not HTTP.
+---@param input string All that the client has sent.
+---@return string? method
+---@return string? path_or_error The path has no query.
+local function parse_head(input)
+  local head = input:sub(input:find "[^\r\n]" or #input + 1)
+  local line = head:match "^([^\n]*)\n"
+  local method, target = (line or ""):match "^(%u[%u%-]*) +([!-~]+) +HTTP/%d%.%d\r?$"
+  if line and not method or head:find "^%U" then
+    return nil, "the request line is not valid HTTP"
+  elseif method and head:find "\n\r?\n" then
+    return method, target:gsub("^%a+://[^/?#]*", ""):match "^[^?#]*"
+  end
+end
+
 ---@param supervisor mqrt.Supervisor
 ---@param client mqrt.HttpClient
 ---@param page mqrt.Page
@@ -42,13 +57,13 @@ local RESPONSE_HEAD = "HTTP/1.1 %d %s\r\n"
 ---@return string body
 ---@return string? method
 local function answer(supervisor, client, page)
-  local deadline = supervisor.task.clock() + PATIENCE_SECONDS
+  local deadline = supervisor.task.clock() + TIMEOUT_SECONDS
   local function has_news()
     return client.unread or client.gone
   end
   while supervisor:wait(has_news, deadline - supervisor.task.clock()) and not client.gone do
     client.unread = false
-    local method, detail = http_head.parse(client.input)
+    local method, detail = parse_head(client.input)
     if method == "GET" or method == "HEAD" then
       local status, body = page(detail --[[@as string]])
       return status, body, method
@@ -62,7 +77,7 @@ local function answer(supervisor, client, page)
       return 400, "the request is incomplete\n"
     end
   end
-  return 408, ("a request must come within %d s\n"):format(PATIENCE_SECONDS)
+  return 408, ("a request must come within %d s\n"):format(TIMEOUT_SECONDS)
 end
 
 ---@param supervisor mqrt.Supervisor
@@ -71,7 +86,7 @@ end
 ---@return string? address The one that was bound.
 ---@return string? err
 function server.listen(supervisor, address, page)
-  local listener, detail = services.listen("http", { address = address, idle_ms = PATIENCE_SECONDS * 1000 })
+  local listener, detail = services.listen("http", { address = address, idle_ms = TIMEOUT_SECONDS * 1000 })
   if not listener then
     return nil, detail
   end

@@ -1,7 +1,7 @@
--- The supervisor's dealings with the tasks that run scripts: what they tell it, what becomes of one
--- that is stuck, and how they all end.
+-- How the supervisor handles the tasks that run scripts: their mail, a task that is stuck, and the end of
+-- all of them.
 
-local Version = require "mqrt.runtime.supervisor.version"
+local Pool = require "mqrt.runtime.supervisor.pool"
 
 local children = {}
 
@@ -17,8 +17,8 @@ end
 
 ---@param task mqrt.Task
 ---@return string
-local function guess_blocker(task)
-  if not task.simulated and require("mqrt.native.system").blocked_write() then
+local function likely_cause(task)
+  if task.environment.is_output_blocked() then
     return "a call that cannot be interrupted (probably a write to standard output, which nobody is reading)"
   end
   return "a call that cannot be interrupted (a C function, or Lua that hooks cannot reach: "
@@ -32,8 +32,8 @@ local function abandon(supervisor, child)
   task.retire(child.id)
   task.post(child.id, "quit")
   child.state, child.abandoned, supervisor.stuck[child] = "gone", true, true
-  local count, limit = children.count_stuck(supervisor), #supervisor.version.places - 1
-  local what = ("%s is stuck in %s"):format(child.name, guess_blocker(task))
+  local count, limit = children.count_stuck(supervisor), #supervisor.pool.slots - 1
+  local what = ("%s is stuck in %s"):format(child.name, likely_cause(task))
   if supervisor.stopping then
     task.log("warn", what)
   elseif count > limit then
@@ -44,48 +44,48 @@ local function abandon(supervisor, child)
 end
 
 ---@type table<string, fun(supervisor: mqrt.Supervisor, child: mqrt.Child, value: any)>
-local LETTERS = {}
+local ON_MAIL = {}
 
-function LETTERS.file(supervisor, child, file)
-  child.version:note_file(file.path, file.bytes)
-  supervisor:emit("files", child.version, file.path)
+function ON_MAIL.file(supervisor, child, file)
+  child.pool:note_file(file.path, file.bytes)
+  supervisor:emit("files", child.pool, file.path)
 end
 
-function LETTERS.started(_, child, outlines)
-  child.state, child.outlines = child.state == "starting" and "started" or child.state, outlines
+function ON_MAIL.started(_, child, summaries)
+  child.state, child.summaries = child.state == "starting" and "started" or child.state, summaries
 end
 
-function LETTERS.failed(_, child, why)
+function ON_MAIL.failed(_, child, why)
   child.state, child.failure = "gone", child.failure or why
-  child.version:see_out { child }
+  child.pool:supervise_exit { child }
 end
 
-function LETTERS.tried(_, child, err)
+function ON_MAIL.tried(_, child, err)
   child.trial = { err = err }
 end
 
-function LETTERS.spoiled(_, child)
+function ON_MAIL.out_of_memory(_, child)
   child.state = "gone"
-  child.version:see_out { child }
+  child.pool:supervise_exit { child }
 end
 
-function LETTERS.stop(supervisor)
+function ON_MAIL.stop(supervisor)
   supervisor:stop "the script asked to"
 end
 
-function LETTERS.exit(supervisor, child, exit)
+function ON_MAIL.exit(supervisor, child, exit)
   child.failure = exit.why
-  if child.version == supervisor.version then
+  if child.pool == supervisor.pool then
     supervisor:stop(exit.why, exit.code)
   end
 end
 
-function LETTERS.unwritable(supervisor, _, why)
+function ON_MAIL.unwritable(supervisor, _, why)
   local name = require("mqrt.native.system").failed_output()
   supervisor:fail(1, ("cannot write to %s: %s; nothing is committed past that"):format(name, why))
 end
 
-function LETTERS.ended(supervisor, child, crash)
+function ON_MAIL.ended(supervisor, child, crash)
   if crash then
     child.failure = ("%s crashed: %s"):format(child.name, crash)
     supervisor.task.log("error", child.failure)
@@ -96,10 +96,10 @@ end
 
 ---A task that has not left its call a moment after the interrupt is inside C, where nothing can
 ---reach it. Another takes its place.
-function LETTERS.late(supervisor, child)
+function ON_MAIL.late(supervisor, child)
   local since = supervisor.task.late_since(child.id)
   supervisor:go(function()
-    supervisor:wait(nil, Version.GRACE_SECONDS)
+    supervisor:wait(nil, Pool.GRACE_SECONDS)
     if since and not child.abandoned and supervisor.task.late_since(child.id) == since then
       abandon(supervisor, child)
     end
@@ -110,18 +110,18 @@ end
 ---@param kind string
 ---@param from integer
 ---@param value any
----@return boolean heard False if the letter is not from such a task.
-function children.hear(supervisor, kind, from, value)
-  local child = LETTERS[kind] and supervisor.children[from]
+---@return boolean handled False if the mail is not from such a task.
+function children.handle_mail(supervisor, kind, from, value)
+  local child = ON_MAIL[kind] and supervisor.children[from]
   if child then
-    LETTERS[kind](supervisor, child, value)
+    ON_MAIL[kind](supervisor, child, value)
   end
   return child ~= nil
 end
 
----Ends every task, or gives up on it. Handlers that still run have lost their queues by now.
+---Ends every task, or abandons it. Handlers that still run have lost their queues by now.
 ---@param supervisor mqrt.Supervisor
-function children.send_home(supervisor)
+function children.stop_all(supervisor)
   local ids, starting = {}, {}
   for id in pairs(supervisor.children) do
     ids[#ids + 1] = id
@@ -132,11 +132,11 @@ function children.send_home(supervisor)
     if child.state == "starting" then
       starting[#starting + 1] = child
     elseif child.group and supervisor.task.interrupt(id) then
-      LETTERS.late(supervisor, child)
+      ON_MAIL.late(supervisor, child)
     end
   end
-  for _, version in ipairs { supervisor.attempt, supervisor.version } do
-    version:dismiss()
+  for _, pool in ipairs { supervisor.attempt, supervisor.pool } do
+    pool:stop()
   end
   supervisor.attempt:cancel(starting, function(child)
     return child.state ~= "starting"

@@ -24,7 +24,7 @@ function methods.status(supervisor)
     and {
       path = version.name,
       hash = version.hash,
-      workers = #version.places - 1,
+      workers = #supervisor.pool.slots - 1,
       stuck = children.count_stuck(supervisor),
       reloads = reloads.done,
       failed_reloads = reloads.failed,
@@ -52,7 +52,7 @@ end
 ---@param paused boolean
 local function set_paused(supervisor, paused)
   supervisor.paused = paused
-  for group in ipairs(supervisor.consumers) do
+  for group in ipairs(supervisor.version.consumers) do
     supervisor.task.pause(group, paused)
   end
   supervisor.task.log("info", paused and "paused" or "resumed")
@@ -68,7 +68,7 @@ function METHODS.resume(supervisor)
 end
 
 function METHODS.rebalance(supervisor)
-  for group in ipairs(supervisor.consumers) do
+  for group in ipairs(supervisor.version.consumers) do
     supervisor.task.rebalance(group)
   end
   return true

@@ -10,7 +10,7 @@ local offset_file = require "mqrt.runtime.offset_file"
 local offsets = {}
 
 local SAVE_PAUSE_SECONDS, RETRY_SECONDS = 0.1, 1
-local DISK_PATIENCE_SECONDS, KEEPER_END_SECONDS = 10, 1
+local DISK_TIMEOUT_SECONDS, WRITER_END_SECONDS = 10, 1
 
 ---@param supervisor mqrt.Supervisor
 ---@param group integer
@@ -39,29 +39,29 @@ local function keep_in_memory(supervisor, group, disk)
 end
 
 ---The supervisor's side of one group's file.
----@class mqrt.KeptOffsets
+---@class mqrt.OffsetSaver
 ---@field supervisor mqrt.Supervisor
 ---@field group integer
 ---@field path string
----@field keeper integer The task that does the writing.
----@field keeper_ended? boolean
+---@field writer integer The task that does the writing.
+---@field writer_ended? boolean
 ---@field answer? { contents: mqrt.OffsetFile?, err: string? } Its latest, until that is taken.
 ---@field moved? boolean Since the last save began.
 ---@field saving? boolean
 ---@field failure? string Why the last save failed.
-local Kept = {}
-Kept.__index = Kept
+local Saver = {}
+Saver.__index = Saver
 
----Waits for the keeper's next answer, however long it takes, unless `gives_up` comes true.
+---Waits for the writer's next answer, however long it takes, unless `gives_up` comes true.
 ---@param gives_up? fun(): any
 ---@return { contents: mqrt.OffsetFile?, err: string? }?
-function Kept:await_answer(gives_up)
+function Saver:await_answer(gives_up)
   local function is_over()
     return self.answer or gives_up and gives_up()
   end
-  if not self.supervisor:wait(is_over, DISK_PATIENCE_SECONDS) then
+  if not self.supervisor:wait(is_over, DISK_TIMEOUT_SECONDS) then
     local text = "the disk has been busy with %s for %d s; still waiting"
-    self.supervisor.task.log("warn", text:format(self.path, DISK_PATIENCE_SECONDS))
+    self.supervisor.task.log("warn", text:format(self.path, DISK_TIMEOUT_SECONDS))
     self.supervisor:wait(is_over)
   end
   local answer = self.answer
@@ -70,7 +70,7 @@ function Kept:await_answer(gives_up)
 end
 
 ---@param stored string[]
-function Kept:check_cluster(stored)
+function Saver:check_cluster(stored)
   local namesrv = self.supervisor.settings.namesrv --[[@as string[] ]]
   for _, address in ipairs(stored) do
     for _, ours in ipairs(namesrv) do
@@ -86,14 +86,15 @@ end
 
 ---@return boolean opened
 ---@return string? err None if the process is stopping instead.
-function Kept:open()
+function Saver:open()
   local supervisor = self.supervisor
-  local job = { path = self.path, namesrv = supervisor.settings.namesrv }
-  local keeper, err = supervisor.task.spawn("the offset keeper", "mqrt.runtime.tasks.keeper", job)
-  if not keeper then
+  local file = { path = self.path, namesrv = supervisor.settings.namesrv }
+  local writer, err =
+    supervisor.task.spawn("helper", "the offset writer", "mqrt.runtime.tasks.offset_writer", file)
+  if not writer then
     return false, err
   end
-  self.keeper = keeper
+  self.writer = writer
   self:listen()
   local answer = self:await_answer(function()
     return supervisor.stopping
@@ -109,17 +110,17 @@ function Kept:open()
   return true
 end
 
-function Kept:listen()
+function Saver:listen()
   local supervisor = self.supervisor
   for _, kind in ipairs { "offsets_read", "offsets_saved" } do
     supervisor:on(kind, function(from, answer)
-      self.answer = from == self.keeper and answer or self.answer
+      self.answer = from == self.writer and answer or self.answer
     end)
   end
   supervisor:on("ended", function(from, crash)
-    self.keeper_ended = self.keeper_ended or from == self.keeper
-    if from == self.keeper and crash then
-      supervisor:fail(1, "the offset keeper crashed: " .. crash)
+    self.writer_ended = self.writer_ended or from == self.writer
+    if from == self.writer and crash then
+      supervisor:fail(1, "the offset writer crashed: " .. crash)
     end
   end)
   supervisor:on("offsets", function()
@@ -130,10 +131,10 @@ function Kept:listen()
   end)
 end
 
-function Kept:save()
+function Saver:save()
   local task = self.supervisor.task
   self.moved, self.saving = false, true
-  task.post(self.keeper, "save", task.offsets(self.group))
+  task.post(self.writer, "save", task.offsets(self.group))
   local failure = assert(self:await_answer()).err
   if failure and failure ~= self.failure then
     task.log("error", ("cannot save %s, and will try again: %s"):format(self.path, failure))
@@ -143,7 +144,7 @@ function Kept:save()
   self.saving, self.failure = false, failure
 end
 
-function Kept:keep_saving()
+function Saver:keep_saving()
   local supervisor = self.supervisor
   local function is_last_chance()
     return self.moved and supervisor.news.stopped
@@ -157,20 +158,20 @@ function Kept:keep_saving()
   end
 end
 
-function Kept:close()
+function Saver:close()
   local supervisor = self.supervisor
   self.moved = self.moved or self.failure ~= nil
   local in_time = supervisor:wait(function()
     return not self.moved and not self.saving
-  end, DISK_PATIENCE_SECONDS)
+  end, DISK_TIMEOUT_SECONDS)
   local failure = not in_time and "the disk does not answer" or self.failure
   if failure then
     supervisor:fail(1, ("%s was not saved, so some messages will come again: %s"):format(self.path, failure))
   end
-  supervisor.task.post(self.keeper, "quit")
+  supervisor.task.post(self.writer, "quit")
   supervisor:wait(function()
-    return self.keeper_ended or not in_time
-  end, KEEPER_END_SECONDS)
+    return self.writer_ended or not in_time
+  end, WRITER_END_SECONDS)
 end
 
 ---@param supervisor mqrt.Supervisor
@@ -182,11 +183,11 @@ local function keep_on_disk(supervisor, group, id)
     return supervisor:fail(2, "broadcasting keeps its offsets in a folder: give --state-dir")
   end
   local path = files.resolve(folder, offset_file.name(name, id))
-  local kept = setmetatable({ supervisor = supervisor, group = group, path = path }, Kept)
-  local opened, err = kept:open()
+  local saver = setmetatable({ supervisor = supervisor, group = group, path = path }, Saver)
+  local opened, err = saver:open()
   if opened then
     supervisor:go(function()
-      kept:keep_saving()
+      saver:keep_saving()
     end)
   elseif err then
     supervisor:fail(1, ("cannot keep the offsets of %s: %s"):format(name, err))
@@ -198,7 +199,7 @@ end
 ---@param group integer
 function offsets.attach(supervisor, group)
   local id = supervisor.settings.id and labels.split(supervisor.settings.id)
-  -- The embedded sandbox starts empty each time, and a real cluster's offsets are not its business.
+  -- The embedded sandbox starts empty each time, and it must not touch a real cluster's offsets.
   local disk = supervisor.options.disk or supervisor.flags.sandbox and {}
   supervisor:on("opened", function()
     if disk then

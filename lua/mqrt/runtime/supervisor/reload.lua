@@ -1,27 +1,17 @@
--- Replaces the running version of a script. The new one is loaded, checked, tried and started on the
--- side, and only then takes over; so any failure leaves the old one running as it was.
+-- Replaces the running version of a script. The new one is loaded, checked, tried and started beside
+-- the old one, and only then takes over. So after any failure the old one runs as before.
 
-local Version = require "mqrt.runtime.supervisor.version"
-local groups = require "mqrt.runtime.supervisor.groups"
-local settings = require "mqrt.config.settings"
+local Pool = require "mqrt.runtime.supervisor.pool"
+local options = require "mqrt.runtime.options"
 
 local reload = {}
 
 local STOPPING = "the process is stopping"
 
 ---@param supervisor mqrt.Supervisor
----@param new mqrt.Version
+---@param new mqrt.Pool
 local function warn_of_settings(supervisor, new)
-  local encode, changed = require("mqrt.native.msgpack").encode, {}
-  for name in pairs(settings.readers) do
-    for group, was in ipairs(supervisor.consumers) do
-      if encode(was[name]) ~= encode(new.consumers[group][name]) then
-        changed[#changed + 1] = name
-        break
-      end
-    end
-  end
-  table.sort(changed)
+  local changed = options.needing_restart(supervisor.version.consumers, new.version.consumers)
   if #changed > 0 then
     supervisor.task.log(
       "warn",
@@ -31,7 +21,7 @@ local function warn_of_settings(supervisor, new)
 end
 
 ---@param supervisor mqrt.Supervisor
----@param new mqrt.Version
+---@param new mqrt.Pool
 ---@param allow_resubscribe boolean?
 ---@return string? err
 local function prepare(supervisor, new, allow_resubscribe)
@@ -39,30 +29,31 @@ local function prepare(supervisor, new, allow_resubscribe)
     return supervisor.stopping and STOPPING or step(new)
   end
   return new:load()
-    or groups.refuse_change(supervisor.consumers, new.consumers, allow_resubscribe)
+    or options.refuse_reload(supervisor.version.consumers, new.version.consumers, allow_resubscribe)
     or unless_stopping(new.try_strategies)
-    or unless_stopping(new.staff)
+    or unless_stopping(new.fill_slots)
     or supervisor.stopping and STOPPING
     or nil
 end
 
----The old tasks go first, so that none is given a job that was shaped by the new options.
+---The core gets the new version before the new workers are activated, because a worker is bound to the
+---version that is current then.
 ---@param supervisor mqrt.Supervisor
----@param new mqrt.Version
+---@param new mqrt.Pool
 ---@param allow_resubscribe boolean?
 local function take_over(supervisor, new, allow_resubscribe)
   warn_of_settings(supervisor, new)
-  supervisor.version:dismiss()
-  supervisor.version, supervisor.consumers = new, new.consumers
-  -- Ahead of what the core will log as a result.
-  supervisor.task.world.log("info", "reloaded " .. new.name, { hash = new.hash })
-  for group in ipairs(new.consumers) do
+  supervisor.pool:stop()
+  supervisor.pool, supervisor.version = new, new.version
+  -- Before the lines that the core logs for the update.
+  supervisor.task.world.log("info", "reloaded " .. new.name, { hash = new.version.hash })
+  for group in ipairs(new.version.consumers) do
     supervisor.task.update(group, supervisor:group_options(group, allow_resubscribe))
   end
-  supervisor:put_to_work()
+  supervisor:activate()
 end
 
----Call it in a fiber. Reloads take turns.
+---Call it in a fiber. Reloads run one at a time.
 ---@param supervisor mqrt.Supervisor
 ---@param script? string|table By default, the running one as it is now.
 ---@param allow_resubscribe? boolean
@@ -76,12 +67,12 @@ function reload.run(supervisor, script, allow_resubscribe)
     return STOPPING
   end
   reloads.busy = true
-  local new = Version.new(supervisor, script or supervisor.version.script)
+  local new = Pool.new(supervisor, script or supervisor.version.script)
   supervisor.attempt = new
   allow_resubscribe = allow_resubscribe or supervisor.flags.allow_resubscribe
   local err = prepare(supervisor, new, allow_resubscribe)
   if err then
-    new:dismiss()
+    new:stop()
     reloads.failed, reloads.last_error = reloads.failed + 1, err
     supervisor.task.log("error", "reload failed, and the old version goes on: " .. err)
   else

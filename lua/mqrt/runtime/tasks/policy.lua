@@ -1,7 +1,7 @@
 -- The policy task: runs `allocate`, `from` and `resume` for every group. It is also the first to
 -- load a script version, and describes it to the supervisor, which runs no script's code itself.
 --
--- A question that is not answered leaves things as they were.
+-- A job that is not answered changes nothing.
 
 local allocation = require "mqrt.strategy.allocation"
 local consumer = require "mqrt.config.consumer"
@@ -10,7 +10,7 @@ local origin = require "mqrt.config.origin"
 local runner = require "mqrt.runtime.tasks.runner"
 
 ---A consumer as plain data. Each function has become `true`.
----@class mqrt.Outline: mqrt.Resolved
+---@class mqrt.Summary: mqrt.Resolved
 ---@field java_strategy boolean
 ---@field first_topic string As written, where the script gives its topics an order.
 
@@ -18,20 +18,20 @@ local runner = require "mqrt.runtime.tasks.runner"
 ---@field runner mqrt.Runner
 ---@field task mqrt.Task
 ---@field consumers mqrt.Resolved[]
----@field complaints table<string, string> The last error on each subject.
+---@field last_errors table<string, string> The last error on each subject.
 local Policy = {}
 Policy.__index = Policy
 
----Logs an error once, however many rebalances meet it.
+---Logs an error once, even if every rebalance causes it.
 ---@param subject string
----@param err any Nil once all is well.
+---@param err any Nil after a success.
 ---@param outcome? string
-function Policy:complain(subject, err, outcome)
+function Policy:log_once(subject, err, outcome)
   local text = err ~= nil and ("%s failed: %s; %s"):format(subject, self.runner:explain(err), outcome) or nil
-  if text and text ~= self.complaints[subject] then
+  if text and text ~= self.last_errors[subject] then
     self.task.log("error", text)
   end
-  self.complaints[subject] = text
+  self.last_errors[subject] = text
 end
 
 ---@param shares mqrt.Share[]
@@ -46,12 +46,12 @@ local function subscribed_queues(shares)
   return all
 end
 
----Strategies see the names of the wire, namespace and all, since those are what Java's hash.
+---Strategies see names with their namespace, because Java's strategies hash those names.
 ---@param c mqrt.Resolved
 ---@param asked { members: string[], shares: mqrt.Share[] }
 ---@return fun(share: mqrt.Share, me: string): boolean, any ask
 ---@return number now
-function Policy:asker(c, asked)
+function Policy:allocator(c, asked)
   local all_queues, now = subscribed_queues(asked.shares), self.task.now()
   local strategy = c.allocate == "broker" and allocation.default() or c.allocate
   return function(share, me)
@@ -68,26 +68,28 @@ function Policy:asker(c, asked)
     now
 end
 
-function Policy:allocate()
-  local asked = self.task.allocation()
+---@param job mqrt.PolicyJob
+function Policy:allocate(job)
+  local asked = job:allocation()
   local c = self.consumers[asked.group]
-  local ask, now = self:asker(c, asked)
+  local ask, now = self:allocator(c, asked)
   for index, share in ipairs(asked.shares) do
     local ok, result = ask(share, asked.me)
     if ok then
-      self.task.take(index, result)
+      job:take(index, result)
     end
     local subject = ("allocate for %s in group %s"):format(share.topic, c.group)
-    self:complain(subject, not ok and result or nil, "its assignment stays as it was")
+    self:log_once(subject, not ok and result or nil, "its assignment stays as it was")
   end
   local switch = allocation.next_switch(c.allocate, now)
   if switch then
-    self.task.rebalance_at(switch)
+    job:rebalance_at(switch)
   end
 end
 
-function Policy:origin()
-  local group, queue, at = self.task.origin()
+---@param job mqrt.PolicyJob
+function Policy:origin(job)
+  local group, queue, at = job:origin()
   local name = at.reason == "resume" and "resume" or "from"
   local subject = ("%s for %s"):format(name, names.queue(queue))
   local policy, ok, position = self.consumers[group][name], true, nil
@@ -95,9 +97,9 @@ function Policy:origin()
     ok, position = self.task.guard(origin.decide, policy, self.runner:unwrap(queue), at, self.task.now())
   end
   if ok then
-    self.task.start_at(position)
+    job:start_at(position)
   end
-  self:complain(subject, not ok and position or nil, "the queue waits, and it will be asked again")
+  self:log_once(subject, not ok and position or nil, "the queue waits, and it will be asked again")
 end
 
 ---@param queues mqrt.Queue[] Sorted.
@@ -120,7 +122,7 @@ end
 function Policy:try(views)
   for group, view in ipairs(views) do
     local shares = by_topic(view.queues)
-    local ask = self:asker(self.consumers[group], { members = view.members, shares = shares })
+    local ask = self:allocator(self.consumers[group], { members = view.members, shares = shares })
     for _, member in ipairs(view.members) do
       for _, share in ipairs(shares) do
         local ok, err = ask(share, member)
@@ -135,26 +137,22 @@ end
 function Policy:mail()
   self.runner:read_mail(function(kind, value)
     if kind == "try" then
-      self.runner:tell("tried", self:try(value))
+      self.runner:report("tried", self:try(value))
     elseif kind == "settings" then
-      self.runner:adopt(value)
+      self.runner:apply_settings(value)
     end
   end)
 end
 
-function Policy:idle()
-  self.task.park()
-end
-
 ---@param why string
 function Policy:unwritable(why)
-  self.runner:tell("unwritable", why)
+  self.runner:report("unwritable", why)
 end
 
 ---@param c mqrt.Resolved
 ---@param given mqrt.Consumer
----@return mqrt.Outline
-local function outline(c, given)
+---@return mqrt.Summary
+local function summarize(c, given)
   local is_callable = require("mqrt.config.expect").is_callable
   local listed_first = type(given.subscribe) == "table" and names.topic(given.subscribe[1])
   local plain = {
@@ -170,26 +168,26 @@ end
 local policy = {}
 
 ---@param task mqrt.Task
----@param assignment mqrt.Assignment
-function policy.main(task, assignment)
-  local state = runner.load(task, assignment)
+---@param config mqrt.TaskConfig
+function policy.main(task, config)
+  local state = runner.load(task, config)
   if not state then
     return
   end
-  local consumers, outlines = {}, {}
+  local consumers, summaries = {}, {}
   for index, given in ipairs(state.consumers) do
     local ok, resolved = task.guard(consumer.resolve, given, task.now())
     if not ok then
-      return state:tell("failed", runner.brief(resolved))
+      return state:report("failed", runner.brief(resolved))
     end
-    consumers[index], outlines[index] = resolved, outline(resolved, given)
+    consumers[index], summaries[index] = resolved, summarize(resolved, given)
   end
-  state:report_started(outlines)
+  state:report_started(summaries)
 
-  local self = setmetatable({ runner = state, task = task, consumers = consumers, complaints = {} }, Policy)
+  local self = setmetatable({ runner = state, task = task, consumers = consumers, last_errors = {} }, Policy)
   state:forbid_effects "in a strategy or a policy"
   while not state.quitting do
-    local kind, detail = task.next()
+    local kind, detail = task.claim()
     self[kind](self, detail)
   end
 end

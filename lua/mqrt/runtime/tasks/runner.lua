@@ -1,8 +1,7 @@
 -- What workers and policy tasks share: loading the script under guard, and talking to the supervisor.
 --
--- Each tells the supervisor "started" or "failed", and is told "hired", "wind_down" and "quit".
+-- Each sends the supervisor "started" or "failed". The supervisor sends "activated", "drain" and "quit".
 
-local interrupts = require "mqrt.runtime.tasks.interrupts"
 local loader = require "mqrt.runtime.loader"
 local secrets = require "mqrt.config.secrets"
 local tasks = require "mqrt.runtime.tasks"
@@ -10,21 +9,22 @@ local tasks = require "mqrt.runtime.tasks"
 local SUPERVISOR = 1
 
 ---What the supervisor gives a task that runs a script.
----@class mqrt.Assignment
----@field script string|integer A path, or the number of a table that was lent.
+---@class mqrt.TaskConfig
+---@field script string|integer A path, or the number of a table in the loader.
 ---@field sources table<string, string>
+---@field environment? string See tasks.begin.
 ---@field namespace? string
 ---@field memory_mb number
----@field group? integer Whose worker it is.
----@field timeout? number That consumer's.
+---@field group? integer The group whose worker it is.
+---@field timeout? number The timeout of that group's handler.
 
 ---@class mqrt.Runner
 ---@field task mqrt.Task
----@field assignment mqrt.Assignment
+---@field config mqrt.TaskConfig
 ---@field consumers mqrt.Consumer[]
 ---@field started boolean
----@field hired boolean
----@field winding_down boolean A pull consumer should return.
+---@field activated boolean
+---@field draining boolean A pull consumer should return.
 ---@field quitting boolean
 ---@field exit_code? integer The script has called os.exit.
 local Runner = {}
@@ -41,49 +41,60 @@ end
 
 ---@param kind string
 ---@param value any
-function Runner:tell(kind, value)
+function Runner:report(kind, value)
   self.task.post(SUPERVISOR, kind, value)
 end
 
----Unwinds the script, however it catches errors, and has the supervisor stop the process.
+---Ends the script, even if it catches errors, and asks the supervisor to stop the process.
 ---@param status? boolean|integer
 function Runner:exit(status)
   self.exit_code = (status == nil or status == true) and 0 or math.tointeger(status) or 1
   self.quitting = true
   local frame = debug.getinfo(2, "Sl")
   local why = ("%s:%d: the script called os.exit"):format(frame.short_src, frame.currentline)
-  self:tell("exit", { code = self.exit_code, why = why })
-  self.task.cancel(self.task.id)
+  self:report("exit", { code = self.exit_code, why = why })
+  self.task.abort()
   error(why, 0)
+end
+
+---An `xpcall` that skips its message handler once the call is late. Lua runs a message handler with hooks
+---turned off, so no deadline could end it.
+---@param task mqrt.Task
+---@return function
+local function interruptible_xpcall(task)
+  local xpcall, is_late = xpcall, task.is_late
+  return function(body, handler, ...)
+    if type(handler) ~= "function" then
+      error(("bad argument #2 to 'xpcall' (function expected, got %s)"):format(type(handler)), 2)
+    end
+    return xpcall(body, function(err)
+      if is_late() then
+        return err
+      end
+      return handler(err)
+    end, ...)
+  end
 end
 
 ---@return mqrt.Consumer[]
 function Runner:run_script()
-  local task, source = self.task, self.assignment.script
+  local task, source = self.task, self.config.script
   if type(source) ~= "string" then
-    return require("mqrt.config.consumer").list(loader.borrow(source))
+    return require("mqrt.config.consumer").list(loader.registered(source))
   end
-  local script = loader.open(source, self.assignment.sources, function(path, bytes)
-    self:tell("file", { path = path, bytes = bytes })
+  local script = loader.open(source, self.config.sources, function(path, bytes)
+    self:report("file", { path = path, bytes = bytes })
   end)
   task.world.read = function(name)
     return script:read(name, self.started)
   end
-  local function exit(status)
+  local globals = task.environment.globals()
+  globals.xpcall = interruptible_xpcall(task)
+  function globals.os.exit(status)
     return self:exit(status)
   end
 
-  local value
-  if task.simulated then
-    value = script:run_apart {
-      os = setmetatable({ exit = exit }, { __index = os }),
-      xpcall = interrupts.xpcall(task),
-    }
-  else
-    rawset(os, "exit", exit)
-    interrupts.install(task)
-    value = script:run()
-  end
+  local value = script:run(globals)
   local listed, consumers = pcall(require("mqrt.config.consumer").list, value)
   if not listed then
     error(tostring(consumers):find "^[^\n]-:%d+: " and consumers or ("%s: %s"):format(source, consumers), 0)
@@ -111,36 +122,34 @@ function Runner:forbid_effects(where)
   end
 end
 
----Takes on settings of the process. The first task to load a script is told them afterwards, since
----the script may hold them.
+---Applies settings of the process. The first task to load a script gets them afterwards, because
+---the script may contain them.
 ---@param settings { namespace: string?, memory_mb: number }
-function Runner:adopt(settings)
-  self.assignment.memory_mb = settings.memory_mb
+function Runner:apply_settings(settings)
+  self.config.memory_mb = settings.memory_mb
   tasks.use_namespace(self.task, settings.namespace)
-  if not self.task.simulated then
-    require("mqrt.native.system").limit_memory(settings.memory_mb * 2 ^ 20)
-  end
+  self.task.environment.limit_memory(settings.memory_mb * 2 ^ 20)
 end
 
 ---Loads the script. If that fails, tells the supervisor and returns nil.
 ---@param task mqrt.Task
----@param assignment mqrt.Assignment
+---@param config mqrt.TaskConfig
 ---@return mqrt.Runner?
-function runner.load(task, assignment)
-  local self = setmetatable({ task = task, assignment = assignment }, Runner)
-  tasks.begin(task).stop = function()
-    self.winding_down = true
-    self:tell "stop"
-    task.stop() -- Here and now, so that this worker starts no further message.
+function runner.load(task, config)
+  local self = setmetatable({ task = task, config = config }, Runner)
+  tasks.begin(task, config.environment).stop = function()
+    self.draining = true
+    self:report "stop"
+    task.stop() -- At once, so that this worker starts no further message.
   end
-  self:adopt(assignment)
+  self:apply_settings(config)
 
   local allow = self:forbid_effects "at the top level of a script, which every worker runs; use on_start"
   local loaded, result = task.guard(self.run_script, self)
   allow()
   task.flush()
   if not loaded then
-    self:tell("failed", self:explain(secrets.hide_variable(runner.brief(result), assignment.sources)))
+    self:report("failed", self:explain(secrets.hide_variable(runner.brief(result), config.sources)))
     return nil
   end
   self.consumers = result
@@ -158,7 +167,7 @@ end
 ---@return string
 function Runner:explain(err)
   if runner.is_out_of_memory(err) then
-    return ("not enough memory: the limit, memory_mb, is %g MiB"):format(self.assignment.memory_mb)
+    return ("not enough memory: the limit, memory_mb, is %g MiB"):format(self.config.memory_mb)
   end
   return secrets.hide(tostring(err))
 end
@@ -166,16 +175,16 @@ end
 ---@param value any For the supervisor.
 function Runner:report_started(value)
   self.started = true
-  self:tell("started", value)
+  self:report("started", value)
 end
 
----@param other? fun(kind: string, value: any) For letters besides those that all understand.
+---@param other? fun(kind: string, value: any) Handles the other kinds of mail.
 function Runner:read_mail(other)
   for kind, _, value in self.task.receive do
-    if kind == "quit" or kind == "wind_down" then
-      self.winding_down, self.quitting = true, self.quitting or kind == "quit"
-    elseif kind == "hired" then
-      self.hired = true
+    if kind == "quit" or kind == "drain" then
+      self.draining, self.quitting = true, self.quitting or kind == "quit"
+    elseif kind == "activated" then
+      self.activated = true
     elseif other then
       other(kind, value)
     end

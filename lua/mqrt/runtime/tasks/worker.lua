@@ -1,4 +1,4 @@
--- A worker: runs one consumer's handler and hooks, a job at a time.
+-- A worker: runs one consumer's handler and hooks, one job at a time.
 --
 -- A job that is not judged counts as a retry, so no path through here can lose a message.
 
@@ -12,7 +12,7 @@ local HTTP_TIMEOUT, HTTP_MARGIN = 30, 0.1
 ---@field runner mqrt.Runner
 ---@field task mqrt.Task
 ---@field consumer mqrt.Consumer
----@field spoiled? boolean Its memory ran out, so a fresh state takes over.
+---@field out_of_memory? boolean A new task with a new Lua state will replace it.
 local Worker = {}
 Worker.__index = Worker
 
@@ -26,7 +26,7 @@ function Worker:call_hook(name, ...)
   end
   local ok, value, err = self.task.guard(hook, ...)
   if not ok then
-    self.task.forget()
+    self.task.abandon_calls()
     return ("%s failed: %s"):format(name, self.runner:explain(value))
   elseif value == false or value == nil and err ~= nil then
     return ("%s failed: %s"):format(name, tostring(err or "it returned false"))
@@ -41,65 +41,67 @@ function Worker:notify(name, ...)
   end
 end
 
+---@param job mqrt.Job
 ---@param index integer
 ---@param result mqrt.Result?
-function Worker:judge(index, result)
+function Worker:judge(job, index, result)
   if self.runner.exit_code then
-    self.task.judge(index, "wait_all", UNTIL_STOPPED)
+    job:judge(index, "wait_all", UNTIL_STOPPED)
   elseif not result then
-    self.task.judge(index, "done")
+    job:judge(index, "done")
   else
     local detail = result.detail and self.runner:explain(result.detail)
-    self.task.judge(index, result.all and "wait_all" or result.verdict, result.seconds, detail)
+    job:judge(index, result.all and "wait_all" or result.verdict, result.seconds, detail)
   end
 end
 
----Clears up after a handler that raised.
+---Cleans up after a handler that raised an error.
+---@param job mqrt.Job
 ---@param result mqrt.Result?
-function Worker:recover(result)
+function Worker:recover(job, result)
   if not result or not result.raised then
     return
   end
-  self.task.forget()
+  self.task.abandon_calls()
   if runner.is_out_of_memory(result.detail) then
-    self.spoiled, self.runner.quitting = true, true
+    self.out_of_memory, self.runner.quitting = true, true
     self.task.log("warn", ("%s ran out of memory, and is being replaced"):format(self.task.name))
-  elseif self.task.late_since(self.task.id) then
-    -- The core has passed its own verdict, and only this knows where the script was.
+  elseif job:is_late() then
+    -- The core ignores a late result, so the place where the script was must be logged here.
     self.task.log("warn", "a handler was interrupted: " .. result.detail)
   end
 end
 
----The job's messages. One that cannot be read becomes a dead letter, since no retry would mend it.
+---The job's messages. One that cannot be read becomes a dead letter, because a retry would fail too.
 ---Broadcasting has no dead-letter topic, so there it fails, and is skipped only as other failures are.
----@param count integer
+---@param job mqrt.Job
 ---@return mqrt.Message[] messages
 ---@return integer[] indexes Where each is in the job.
-function Worker:read_messages(count)
+function Worker:read_messages(job)
   local messages, indexes = {}, {}
-  for index = 1, count do
-    local message, why = self.task.message(index)
+  for index = 1, #job do
+    local message, why = job:message(index)
     if message then
       messages[#messages + 1], indexes[#indexes + 1] = message, index
     else
       local verdict = self.consumer.mode == "broadcasting" and "retry" or "dead"
-      self.task.judge(index, verdict, nil, "its body cannot be read: " .. why)
+      job:judge(index, verdict, nil, "its body cannot be read: " .. why)
     end
   end
   return messages, indexes
 end
 
----@param count integer
-function Worker:messages(count)
+---@param job mqrt.Job
+function Worker:messages(job)
   local consumer, guard = self.consumer, self.task.guard
-  local messages, indexes = self:read_messages(count)
+  local messages, indexes = self:read_messages(job)
   local judged = {}
   if consumer.handler then
     for i, message in ipairs(messages) do
       judged[i] = results.run(guard, consumer.handler, message)
     end
   elseif consumer.run then
-    -- Nobody is polling, so they stay for whoever will.
+    -- `run` is not polling now, so the messages wait for its next poll.
     for i = 1, #messages do
       judged[i] = results.wait(0.1)
     end
@@ -107,25 +109,26 @@ function Worker:messages(count)
     judged = results.run_batch(guard, consumer.batch_handler, messages)
   end
   for i, index in ipairs(indexes) do
-    self:judge(index, judged[i])
+    self:judge(job, index, judged[i])
   end
-  self:recover(judged[1])
+  self:recover(job, judged[1])
 end
 
 ---The handler has raised or returned something.
+---@param job mqrt.Job
 ---@param ok boolean
-function Worker:returned(ok, value, err)
+function Worker:returned(job, ok, value, err)
   local result = results.judge(ok, value, err)
-  self:judge(1, result)
-  self:recover(result)
+  self:judge(job, 1, result)
+  self:recover(job, result)
 end
 
----@param count integer
-function Worker:direct(count)
+---@param job mqrt.Job
+function Worker:direct(job)
   if self.consumer.run then
-    self.task.judge(1, "retry", nil, "a pull consumer takes no message directly")
+    job:judge(1, "retry", nil, "a pull consumer takes no message directly")
   else
-    self:messages(count)
+    self:messages(job)
   end
 end
 
@@ -141,15 +144,15 @@ local function key_of(key, message)
 end
 
 ---Stops at the first message whose key fails. The core runs that one alone, and then asks again.
----@param count integer
-function Worker:keys(count)
+---@param job mqrt.Job
+function Worker:keys(job)
   local task = self.task
-  -- A reload may have taken the function away, and then the core's own keys stand.
-  for index = 1, self.consumer.key and count or 0 do
-    local message = task.message(index)
+  -- A reload may have removed the function. The core's own keys are used then.
+  for index = 1, self.consumer.key and #job or 0 do
+    local message = job:message(index)
     if message then
       local ok, key = task.guard(key_of, self.consumer.key, message)
-      task.set_key(index, ok and key or nil)
+      job:set_key(index, ok and key or nil)
       if not ok then
         local text = "key failed for %s. A message without a known key runs alone in its queue: %s"
         return task.log("error", text:format(message, self.runner:explain(key)))
@@ -158,26 +161,25 @@ function Worker:keys(count)
   end
 end
 
----The queues of the notice that is claimed.
+---The queues of an assign or revoke job, without their namespace.
+---@param job mqrt.Job
 ---@return mqrt.Queue[]
-function Worker:noticed_queues()
-  local queues = self.task.queues()
+function Worker:queues_of(job)
+  local queues = job:queues()
   for _, queue in ipairs(queues) do
     self.runner:unwrap(queue)
   end
   return queues
 end
 
-function Worker:assign()
-  self:notify("on_assign", self:noticed_queues())
+---@param job mqrt.Job
+function Worker:assign(job)
+  self:notify("on_assign", self:queues_of(job))
 end
 
-function Worker:revoke()
-  self:notify("on_revoke", self:noticed_queues())
-end
-
-function Worker:idle()
-  self.task.park()
+---@param job mqrt.Job
+function Worker:revoke(job)
+  self:notify("on_revoke", self:queues_of(job))
 end
 
 function Worker:mail()
@@ -186,8 +188,8 @@ end
 
 ---@param why string?
 function Worker:unwritable(why)
-  self.runner.winding_down = true
-  self.runner:tell("unwritable", why)
+  self.runner.draining = true
+  self.runner:report("unwritable", why)
 end
 
 ---@param kind "unwritable"? What a function of the task that flushes has returned.
@@ -200,15 +202,15 @@ function Worker:check_output(kind, why)
   return not kind
 end
 
----@param kind string The method for what `task.serve` has come back with.
-function Worker:attend(kind, ...)
+---@param kind string What `task.serve` has returned, which is also the name of a method.
+function Worker:dispatch(kind, ...)
   self[kind](self, ...)
 end
 
 ---Takes jobs until it is told to quit.
 function Worker:serve()
   while not self.runner.quitting do
-    self:attend(self.task.serve(self.consumer))
+    self:dispatch(self.task.serve(self.consumer))
   end
   self:check_output(self.task.finish())
 end
@@ -238,34 +240,32 @@ end
 local worker = {}
 
 ---@param task mqrt.Task
----@param assignment mqrt.Assignment
-function worker.main(task, assignment)
-  local state = runner.load(task, assignment)
+---@param config mqrt.TaskConfig
+function worker.main(task, config)
+  local state = runner.load(task, config)
   if not state then
     return
   end
-  local consumer = state.consumers[assignment.group]
+  local consumer = state.consumers[config.group]
   if not consumer then
-    return state:tell("failed", "the script returned fewer consumers than it did at first")
+    return state:report("failed", "the script returned fewer consumers than it did at first")
   end
   local self = setmetatable({ runner = state, task = task, consumer = consumer }, Worker)
-  if not task.simulated then
-    bound_http(task, assignment.timeout)
-  end
+  bound_http(task, config.timeout)
   local err = self:call_hook "on_start"
   task.flush()
   if err then
-    return state:tell("failed", err)
+    return state:report("failed", err)
   end
   state:report_started()
 
   if consumer.run then
-    require("mqrt.runtime.tasks.puller").run(self)
+    require("mqrt.runtime.tasks.pull_consumer").run(self)
   end
   self:serve()
-  if self.spoiled then
-    task.retire(task.id)
-    state:tell "spoiled"
+  if self.out_of_memory then
+    task.resign()
+    state:report "out_of_memory"
   end
   if not state.exit_code then
     self:notify "on_stop"

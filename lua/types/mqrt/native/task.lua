@@ -1,11 +1,12 @@
 ---@meta
 
 ---The table that a task is started with. Its functions are called with a dot. Times are seconds.
----Groups are numbered from 1 in the order of `add_group`, and names are those of the wire.
+---Groups are numbered from 1 in the order of `add_group`, and names include their namespace.
+---A task has only the functions of its role: see runtime/bindings/roles.c.
 ---@class mqrt.Task
 ---@field id integer The supervisor's is 1.
 ---@field name string
----@field simulated boolean
+---@field environment mqrt.Environment Set by `tasks.begin`.
 ---@field world mqrt.World Set by `tasks.begin`.
 ---@field namespace? string Set by `tasks.use_namespace`.
 ---@field has_stuck_children? boolean
@@ -19,12 +20,46 @@ function task.now() end
 ---@return number seconds On a clock that never jumps.
 function task.clock() end
 
----Waits for a wake, or until `task.clock()` is past `deadline`. It may return for no reason.
+---When a wait of `seconds` would end, on `task.clock()`.
+---@param seconds number
+---@return number
+function task.deadline(seconds) end
+
+---Like every wait, it suspends only the calling fiber. Where Lua cannot yield, it blocks the task.
+---@param seconds number
+function task.sleep(seconds) end
+
+---Waits for mail or news, or until `task.clock()` is past `deadline`. It may return earlier, and returns at
+---once while the mailbox has mail.
 ---@param deadline? number
 function task.park(deadline) end
 
----Ends this task's park, or its next one.
+---Ends every `park` of this task. It may be called from outside the task.
 function task.wake() end
+
+-- Fibers; see runtime/host/scheduler.h
+
+---Starts a fiber, which runs when the caller next waits. An error in a fiber ends the task.
+---@param body function
+---@return integer fiber The number is used again after the fiber has ended.
+function task.go(body) end
+
+---@return integer fiber The running fiber. The task's first is 1, and the task ends when that does.
+function task.fiber() end
+
+---Waits for `resume`, or until `task.clock()` is past `deadline`. It may return earlier.
+---@param deadline? number
+function task.suspend(deadline) end
+
+---Ends a fiber's wait. It runs when the caller next waits.
+---@param fiber integer
+function task.resume(fiber) end
+
+---Ends another fiber without running any more of it, and abandons its calls.
+---@param fiber integer
+function task.kill(fiber) end
+
+-- Scripts
 
 ---Calls a script's code as pcall does, under the deadline and the memory cap.
 ---@param fn function
@@ -32,11 +67,8 @@ function task.wake() end
 ---@return any ...
 function task.guard(fn, ...) end
 
----Calls `fn`, which resumes or closes `thread`, so that a deadline reaches that coroutine.
----@param thread thread
----@param fn function
----@return any ...
-function task.enter(thread, fn, ...) end
+---Makes the present guarded call raise an error, and every later one.
+function task.abort() end
 
 ---Whether a script's code is running, and out of time.
 ---@return boolean
@@ -52,14 +84,14 @@ function task.current() end
 function task.seed() end
 
 ---@param text string
----@return integer hash Not for secrets.
+---@return integer hash Not a cryptographic hash.
 function task.fingerprint(text) end
 
 ---@param name "shared"|"counters"
 ---@return mqrt.shared
 function task.store(name) end
 
----Flushes stdout. Once that has failed, it always does.
+---Flushes stdout. After one failure, every later flush fails too.
 ---@return true? ok
 ---@return string? err
 function task.flush() end
@@ -86,13 +118,14 @@ function task.escape(text) end
 -- Other tasks
 
 ---Starts a task that runs `require(module).main(task, argument)`. When it ends, this one gets the
----letter "ended", with the error if there was one; when its job runs out of time, "late".
+---mail "ended", with the error if there was one; when its job runs out of time, "late".
+---@param role "worker"|"policy"|"sender"|"helper"
 ---@param name string
 ---@param module string
 ---@param argument any Plain data.
 ---@return integer? id
 ---@return string? err
-function task.spawn(name, module, argument) end
+function task.spawn(role, name, module, argument) end
 
 ---@param to integer
 ---@param kind string
@@ -100,7 +133,7 @@ function task.spawn(name, module, argument) end
 ---@return boolean posted False if that task has ended.
 function task.post(to, kind, value) end
 
----The next letter, if any. It can drive a `for`.
+---The next mail, if any. It can drive a `for`.
 ---@return string? kind
 ---@return integer from
 ---@return any value
@@ -109,23 +142,23 @@ function task.receive() end
 ---Makes a task a worker of `group`, or without one a policy worker.
 ---@param id integer
 ---@param group? integer
-function task.hire(id, group) end
+function task.activate(id, group) end
 
 ---It gets no more jobs.
 ---@param id integer
 function task.retire(id) end
 
----Makes the task's job late.
+---Makes the task's jobs late.
 ---@param id integer
 ---@return boolean has_job
 function task.interrupt(id) end
 
----Makes its present guarded call raise, and every later one.
+---Does `abort` to another task.
 ---@param id integer
 function task.cancel(id) end
 
 ---@param id integer
----@return number? clock Since when its job has been late.
+---@return number? clock When its first late job became late.
 function task.late_since(id) end
 
 -- The core; see runtime/core/core.h
@@ -209,24 +242,28 @@ function task.view(group) end
 
 -- Jobs; see runtime/core/work.h
 
----Hands in the claimed job, if any, and claims another unless there is mail. Besides the kinds of
----job it gives "mail", "idle", or "unwritable" and why.
+---Finishes this fiber's job, if it has one, and waits for the next. Instead of a job's kind and object it
+---may return "mail", "timeout", or "unwritable" and the reason. A policy task has no deadline.
+---@param deadline? number
 ---@return string kind
----@return any count
-function task.next() end
+---@return any job An mqrt.Job, or in a policy task an mqrt.PolicyJob.
+function task.claim(deadline) end
 
 ---The same, but it passes single messages to the consumer's handler itself, for as long as that returns
----nothing. If it raises or returns something, this gives "returned" and what `guard` would. A thread
----waits here instead of giving "idle".
+---nothing. If the handler raises or returns something, this returns "returned", the job, and what `guard`
+---would return.
 ---@param consumer mqrt.Consumer
 ---@return string kind
 ---@return any ...
 function task.serve(consumer) end
 
+---This worker gets no more jobs.
+function task.resign() end
+
 ---@return number? clock When the job was claimed; nil if there is none.
 function task.claimed_at() end
 
----Hands in the claimed job, if any.
+---Finishes this fiber's job, if it has one.
 ---@return "unwritable"? failure
 ---@return string? why
 function task.finish() end
@@ -240,23 +277,31 @@ function task.rollback() end
 ---@param namespace string?
 function task.set_namespace(namespace) end
 
+---A job of a worker. `#job` is the number of its messages or queues. Once it is finished, its methods raise.
+---@class mqrt.Job
+---@operator len: integer
+local Job = {}
+
+---@return boolean
+function Job:is_late() end
+
 ---@param index integer
 ---@return mqrt.Message?
 ---@return string? why
-function task.message(index) end
+function Job:message(index) end
 
 ---@param index integer
 ---@param verdict mqrt.Verdict|"wait_all"
 ---@param seconds? number
 ---@param detail? string
-function task.judge(index, verdict, seconds, detail) end
+function Job:judge(index, verdict, seconds, detail) end
 
 ---@param index integer
 ---@param key string? Nil if the key function failed.
-function task.set_key(index, key) end
+function Job:set_key(index, key) end
 
----@return mqrt.Queue[] queues Those of a notice.
-function task.queues() end
+---@return mqrt.Queue[] queues Those of an assign or revoke job.
+function Job:queues() end
 
 ---@class mqrt.Share
 ---@field topic string
@@ -269,23 +314,27 @@ function task.queues() end
 ---@field members string[]
 ---@field shares mqrt.Share[]
 
+---A job of the policy task.
+---@class mqrt.PolicyJob
+local PolicyJob = {}
+
 ---@return mqrt.Allocation
-function task.allocation() end
+function PolicyJob:allocation() end
 
 ---@param share integer
 ---@param indexes integer[]
-function task.take(share, indexes) end
+function PolicyJob:take(share, indexes) end
 
 ---@param time number
-function task.rebalance_at(time) end
+function PolicyJob:rebalance_at(time) end
 
 ---@return integer group
 ---@return mqrt.Queue
 ---@return mqrt.At
-function task.origin() end
+function PolicyJob:origin() end
 
 ---@param position mqrt.Position?
-function task.start_at(position) end
+function PolicyJob:start_at(position) end
 
 -- Calls; see runtime/core/call.h
 
@@ -309,12 +358,17 @@ function task.request(address, code, fields, body, timeout) end
 ---@return integer call
 function task.send(topic, message) end
 
+---Waits for a call, and frees it. Its number may then be used again.
 ---@param call integer
----@return boolean done
----@return mqrt.Reply|string|nil result
+---@return any result A request's reply, or a message's id.
 ---@return string? err
-function task.outcome(call) end
+function task.await(call) end
 
----Frees a call, whose number may then be used again; or all of them.
----@param call? integer
-function task.forget(call) end
+---The same for whichever call of this fiber is done first. Returns nothing if the fiber has no calls.
+---@return integer call
+---@return any result
+---@return string? err
+function task.await_any() end
+
+---Frees every call of this fiber.
+function task.abandon_calls() end

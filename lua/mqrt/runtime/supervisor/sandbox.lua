@@ -4,10 +4,10 @@
 local names = require "mqrt.config.names"
 local services = require "mqrt.native.services"
 
-local rehearsal = {}
+local sandbox = {}
 
 local POLL_SECONDS = 0.01
--- Where the broker keeps no offsets, it cannot tell that all is done; a quiet spell stands for that.
+-- Where the broker keeps no offsets, it cannot tell that all is done. This much idle time counts as done.
 local QUIET_SECONDS = 0.3
 
 ---@param supervisor mqrt.Supervisor
@@ -20,7 +20,7 @@ local function start_broker(supervisor)
   -- Whatever the script says of its real cluster does not apply.
   settings.namesrv, settings.tls, settings.access_key, settings.secret_key = { address }, nil, nil, nil
   local topics = { flags.topic }
-  for _, c in ipairs(supervisor.consumers) do
+  for _, c in ipairs(supervisor.version.consumers) do
     for _, subscription in ipairs(c.subscriptions) do
       topics[#topics + 1] = subscription.topic
     end
@@ -39,8 +39,8 @@ end
 ---@return string? tag
 local function choose_target(supervisor)
   local flags = supervisor.flags
-  local topic = flags.topic or supervisor.consumers[1].first_topic
-  for _, c in ipairs(supervisor.consumers) do
+  local topic = flags.topic or supervisor.version.consumers[1].first_topic
+  for _, c in ipairs(supervisor.version.consumers) do
     for _, subscription in ipairs(c.subscriptions) do
       if subscription.topic == topic and not subscription.sql then
         return topic, flags.tag or require("mqrt.native.wire").tags(subscription.expression)[1]
@@ -51,20 +51,20 @@ local function choose_target(supervisor)
 end
 
 ---@param supervisor mqrt.Supervisor
----@param fed_at number
+---@param sent_at number
 ---@return boolean
-local function is_drained(supervisor, fed_at)
-  local idle, questions, quiet = supervisor.task.idle(), {}, 0
-  for group, c in ipairs(supervisor.consumers) do
+local function is_drained(supervisor, sent_at)
+  local idle, pairs_to_count, quiet = supervisor.task.idle(), {}, 0
+  for group, c in ipairs(supervisor.version.consumers) do
     local options = supervisor:group_options(group)
     for _, subscription in ipairs(c.mode == "clustering" and options.subscriptions or {}) do
-      table.move({ options.name, subscription.topic }, 1, 2, #questions + 1, questions)
+      table.move({ options.name, subscription.topic }, 1, 2, #pairs_to_count + 1, pairs_to_count)
     end
     quiet = c.mode == "clustering" and quiet or QUIET_SECONDS
   end
   return idle ~= nil
-    and math.min(idle, supervisor.task.clock() - fed_at) >= quiet
-    and services.backlog(questions) == 0
+    and math.min(idle, supervisor.task.clock() - sent_at) >= quiet
+    and services.backlog(pairs_to_count) == 0
 end
 
 ---@param supervisor mqrt.Supervisor
@@ -78,14 +78,14 @@ local function poll_until(supervisor, condition)
 end
 
 ---@param supervisor mqrt.Supervisor
-local function feed(supervisor)
-  -- Only once every queue has started, or `from = "last"` would pass over the first lines.
+local function send_stdin(supervisor)
+  -- Only once every queue has started, or `from = "last"` would skip the first lines.
   if not poll_until(supervisor, supervisor.task.idle) then
     return
   end
   local topic, tag = choose_target(supervisor)
   local failures = nil
-  supervisor:on("fed", function(_, count)
+  supervisor:on("stdin_sent", function(_, count)
     failures = count
   end)
   supervisor:on("ended", function(_, crash)
@@ -95,8 +95,9 @@ local function feed(supervisor)
   end)
   local namespace, jsonl = supervisor.settings.namespace, supervisor.flags.jsonl
   local target = { topic = topic, tag = tag, jsonl = jsonl, namespace = namespace }
-  local feeder, err = supervisor.task.spawn("the feeder", "mqrt.runtime.tasks.feeder", target)
-  if not feeder then
+  local sender, err =
+    supervisor.task.spawn("sender", "the stdin sender", "mqrt.runtime.tasks.stdin_sender", target)
+  if not sender then
     return supervisor:fail(1, "cannot start to read standard input: " .. err)
   elseif require("mqrt.native.system").is_terminal(0) then
     supervisor.task.log("info", ("each line that you type is a message to %s; Ctrl-D ends"):format(topic))
@@ -104,9 +105,9 @@ local function feed(supervisor)
   supervisor:wait(function()
     return failures
   end)
-  local fed_at = supervisor.task.clock()
+  local sent_at = supervisor.task.clock()
   local drained = poll_until(supervisor, function()
-    return is_drained(supervisor, fed_at)
+    return is_drained(supervisor, sent_at)
   end)
   if drained and failures > 0 then
     supervisor:fail(1, ("%d of the lines could not be sent"):format(failures))
@@ -116,15 +117,15 @@ local function feed(supervisor)
 end
 
 ---@param supervisor mqrt.Supervisor
-function rehearsal.attach(supervisor)
+function sandbox.attach(supervisor)
   supervisor:on("loaded", function()
     start_broker(supervisor)
   end)
   supervisor:on("ready", function()
     supervisor:go(function()
-      feed(supervisor)
+      send_stdin(supervisor)
     end)
   end)
 end
 
-return rehearsal
+return sandbox

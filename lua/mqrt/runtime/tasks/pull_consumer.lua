@@ -3,7 +3,6 @@
 local names = require "mqrt.config.names"
 local origin = require "mqrt.config.origin"
 local suggest = require "mqrt.config.suggest"
-local tasks = require "mqrt.runtime.tasks"
 
 local FIRST_BACKOFF, LAST_BACKOFF = 0.1, 5
 
@@ -46,30 +45,31 @@ end
 ---@param self mqrt.PullConsumer
 ---@param queue any
 ---@return integer group
----@return mqrt.Queue queue As the wire has it.
+---@return mqrt.Queue queue With its namespace.
 local function locate(self, queue)
   if not names.is_queue(queue) then
     error("expected a queue, such as msg.queue, not " .. suggest.show(queue), 3)
   end
   local state = self.worker.runner
   local topic = names.wrap(state.task.namespace, queue.topic)
-  return assert(state.assignment.group), { topic = topic, broker = queue.broker, id = queue.id }
+  return assert(state.config.group), { topic = topic, broker = queue.broker, id = queue.id }
 end
 
----Does a job that brings no messages, and hands it in.
+---Does a job that brings no messages, and finishes it.
 ---@param self mqrt.PullConsumer
 ---@param kind string
-local function attend(self, kind, ...)
+---@param job any What `task.claim` has returned after the kind.
+local function run_job(self, kind, job)
   local worker = self.worker
   local function hold(wanted)
-    for _, queue in ipairs(worker:noticed_queues()) do
+    for _, queue in ipairs(worker:queues_of(job)) do
       self.held[names.queue(queue)] = wanted and queue or nil
     end
   end
   if kind == "assign" then
     hold(true)
   end
-  worker[kind](worker, ...)
+  worker:dispatch(kind, job)
   if kind == "revoke" then
     hold(false)
   end
@@ -77,12 +77,12 @@ local function attend(self, kind, ...)
 end
 
 ---@param worker mqrt.Worker
----@param count integer
+---@param job mqrt.Job
 ---@return mqrt.Message[]
-local function take_messages(worker, count)
-  local messages, indexes = worker:read_messages(count)
+local function take_messages(worker, job)
+  local messages, indexes = worker:read_messages(job)
   for _, index in ipairs(indexes) do
-    worker.task.judge(index, "done")
+    job:judge(index, "done")
   end
   return worker:check_output(worker.task.finish()) and messages or {}
 end
@@ -92,7 +92,7 @@ end
 ---@return boolean
 local function is_time_to_return(self)
   local state = self.worker.runner
-  return state.quitting or state.winding_down and next(self.held) == nil
+  return state.quitting or state.draining and next(self.held) == nil
 end
 
 ---The next messages, from one queue and in order. on_assign and on_revoke run in here.
@@ -104,20 +104,18 @@ function PullConsumer:poll(seconds, ...)
     error("poll takes seconds, from 0 up, not " .. suggest.show(seconds), 2)
   end
   local task = worker.task
-  local deadline = tasks.deadline(task, seconds or math.huge)
+  local deadline = task.deadline(seconds or math.huge)
   while not is_time_to_return(self) do
-    local kind, count = task.next()
+    local kind, job = task.claim(deadline)
     if kind == "messages" then
-      local messages = take_messages(worker, count)
+      local messages = take_messages(worker, job)
       if #messages > 0 then
         return messages
       end
-    elseif kind ~= "idle" then
-      attend(self, kind, count)
-    elseif task.clock() >= deadline then
+    elseif kind == "timeout" then
       return {}
     else
-      task.park(deadline)
+      run_job(self, kind, job)
     end
   end
   return nil
@@ -187,36 +185,36 @@ function PullConsumer:queues(...)
   return queues
 end
 
----Waits, but not past the word to wind down.
+---Waits, but only until the worker is told to drain.
 ---@param worker mqrt.Worker
 ---@param seconds number
 local function back_off(worker, seconds)
   local deadline = worker.task.clock() + seconds
-  while worker.task.clock() < deadline and not worker.runner.winding_down do
+  while worker.task.clock() < deadline and not worker.runner.draining do
     worker.task.park(deadline)
     worker:mail()
   end
 end
 
-local puller = {}
+local pull_consumer = {}
 
----Calls `run` until it returns. If it does so unasked, the process stops; if it fails, it is called
----again. Either way, what it had not committed comes again.
+---Calls `run` until it returns. If it returns by itself, the process stops; if it fails, it is called
+---again. Either way, its uncommitted messages are delivered again.
 ---@param worker mqrt.Worker
-function puller.run(worker)
+function pull_consumer.run(worker)
   local task, state = worker.task, worker.runner
   local consumer = setmetatable({ worker = worker, held = {} }, CLASS)
   local backoff = FIRST_BACKOFF
-  -- A version that is never hired must not run at all.
+  -- A version that is never activated must not run at all.
   worker:mail()
-  while not state.hired and not state.winding_down do
+  while not state.activated and not state.draining do
     task.park()
     worker:mail()
   end
-  while not state.winding_down do
+  while not state.draining do
     local began = task.clock()
     local err = worker:call_hook("run", consumer)
-    if not err and not state.winding_down then
+    if not err and not state.draining then
       task.world.stop()
     end
     worker:check_output(task.finish())
@@ -230,4 +228,4 @@ function puller.run(worker)
   end
 end
 
-return puller
+return pull_consumer

@@ -1,4 +1,4 @@
--- Reads and writes one broadcasting group's offset file. It is a task of its own, since a disk blocks.
+-- Reads and writes one broadcasting group's offset file. It is a task of its own, because disk calls block.
 --
 -- It tells the supervisor "offsets_read" once, and answers each "save" with "offsets_saved". Either has
 -- `err` if it failed.
@@ -12,7 +12,7 @@ local SUPERVISOR = 1
 local ENOENT, EEXIST = 2, 17
 local LOCK_IS_HELD = { [11] = true, [13] = true } -- EAGAIN, EACCES
 
-local keeper = {}
+local offset_writer = {}
 
 ---Like `assert`, without a place in the message.
 ---@generic T
@@ -60,7 +60,7 @@ end
 ---@param path string
 ---@return mqrt.OffsetFile? contents Nil if there is no such file.
 local function read(path)
-  -- For writing too, since a save would replace a read-only file without a word.
+  -- For writing too, since a save would replace a read-only file without an error.
   local file <close>, err, errno = io.open(path, "r+")
   if errno == ENOENT then
     return nil
@@ -69,7 +69,7 @@ local function read(path)
   return must(offset_file.decode(must(files.read(path)), path))
 end
 
----Whenever it is cut short, the file has its old contents or these.
+---If the process dies meanwhile, the file has its old contents or these.
 ---@param path string
 ---@param contents mqrt.OffsetFile
 local function write(path, contents)
@@ -81,15 +81,15 @@ local function write(path, contents)
 end
 
 ---@param task mqrt.Task
----@param job { path: string, namesrv: string[] }
-function keeper.main(task, job)
+---@param file { path: string, namesrv: string[] }
+function offset_writer.main(task, file)
   local held ---@type file*?
   local opened, found = pcall(function()
-    make_folder(files.folder_of(job.path))
-    held = lock(job.path)
-    local contents = read(job.path)
-    -- A disk that cannot be written should show before any message is handled.
-    write(job.path, contents or { namesrv = job.namesrv, started = {}, offsets = {} })
+    make_folder(files.folder_of(file.path))
+    held = lock(file.path)
+    local contents = read(file.path)
+    -- An unwritable disk should be reported before any message is handled.
+    write(file.path, contents or { namesrv = file.namesrv, started = {}, offsets = {} })
     return contents
   end)
   local _ <close> = held
@@ -100,12 +100,12 @@ function keeper.main(task, job)
         return
       end
       local contents = json.decode(progress)
-      contents.namesrv = job.namesrv
-      local _, err = pcall(write, job.path, contents)
+      contents.namesrv = file.namesrv
+      local _, err = pcall(write, file.path, contents)
       task.post(SUPERVISOR, "offsets_saved", { err = err })
     end
     task.park()
   end
 end
 
-return keeper
+return offset_writer

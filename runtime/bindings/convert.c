@@ -1,5 +1,4 @@
-/* Small conversions between Lua values and the core's structs. */
-#include "host/task.h"
+#include "bindings/convert.h"
 
 #include <math.h>
 
@@ -66,6 +65,13 @@ mqrt_position mqrt_lua_check_position(lua_State *L, int index)
         return (mqrt_position){
             luaL_checkoption(L, index, NULL, ends) ? MQRT_AT_LAST : MQRT_AT_FIRST, 0};
     }
+}
+
+int64_t mqrt_lua_check_deadline(lua_State *L, int index)
+{
+    /* One microsecond more, so that rounding never ends a wait just before its time. */
+    double until_us = floor(luaL_optnumber(L, index, HUGE_VAL) * 1e6) + 1;
+    return until_us < 9e18 ? (int64_t)MQRT_MAX(until_us, 0) : MQRT_NEVER;
 }
 
 void mqrt_lua_set_text(lua_State *L, const char *name, const char *text)
