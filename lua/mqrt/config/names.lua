@@ -1,6 +1,7 @@
 -- Topic, group and queue names: what RocketMQ accepts, how Java orders them, and namespaces.
 
 local suggest = require "mqrt.config.suggest"
+local wire = require "mqrt.native.wire"
 
 ---@class mqrt.Queue
 ---@field topic string
@@ -115,20 +116,7 @@ function names.unwrap(namespace, name)
 end
 
 ---Java's order of strings, by UTF-16 unit. Lua's own `<` follows the locale.
----@param a string
----@param b string
----@return boolean
-function names.less(a, b)
-  for i = 1, math.min(#a, #b) do
-    local x, y = a:byte(i), b:byte(i)
-    if x ~= y then
-      -- UTF-16 writes characters past U+FFFF as surrogates, which come before U+E000 to U+FFFF.
-      local swapped = math.min(x, y) >= 0xEE and (x >= 0xF0) ~= (y >= 0xF0)
-      return (x < y) ~= swapped
-    end
-  end
-  return #a < #b
-end
+names.less = wire.name_before
 
 ---Java's order of queues.
 ---@param a mqrt.Queue
