@@ -55,7 +55,7 @@ PLUGINS := $(NATIVE)/digest.so $(NATIVE)/http.so $(NATIVE)/simdjson.so $(NATIVE)
 all: $(BUILD)/mqrt $(BUILD)/mqrt.so $(PLUGINS)
 
 $(BUILD)/mqrt: $(SHARED_OBJECTS) $(call built_in,driver/uv cli) $(BUILD)/modules.o $(if $(JITTER),$(BUILD)/spec/fixtures/jitter.o)
-	$(LINK) -o $@ $^ $(call libs,$(SHARED_PACKAGES) $(COMMAND_PACKAGES)) -lhttp_parser
+	$(LINK) -o $@ $^ $(call libs,$(SHARED_PACKAGES) $(COMMAND_PACKAGES))
 
 # Modules take the Lua API from their host. They are never unloaded, so that a leak report can still name
 # their functions, and threads that still run their code do not crash.

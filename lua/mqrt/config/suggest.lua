@@ -145,6 +145,4 @@ function suggest.strict(module, what)
   })
 end
 
-suggest.stranger = suggest.unknown_key
-
 return suggest
