@@ -69,7 +69,7 @@ end
 ---@return any result An mqrt.Reply, whatever its code; or the id of a message.
 ---@return string? err Why there is none.
 function Client:await(call)
-  return tasks.await(self.task, call)
+  return self.task.await(call)
 end
 
 ---@return mqrt.Reply?

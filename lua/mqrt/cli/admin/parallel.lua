@@ -1,5 +1,4 @@
--- Many requests at once from straight-line code: each item gets a coroutine, which yields where it
--- would wait. Calls may nest.
+-- Many requests at once from straight-line code: each item runs in a fiber of the task. Calls may nest.
 
 local interrupt = require "mqrt.cli.admin.interrupt"
 local tasks = require "mqrt.runtime.tasks"
@@ -7,56 +6,31 @@ local tasks = require "mqrt.runtime.tasks"
 local parallel = {}
 
 local DEFAULT_WIDTH = 128
+local FIRST_FIBER = 1
 
----When the task must wake even if no reply comes.
-local alarm = nil ---@type number?
+---For each fiber, the fibers that it has started and that have not ended.
+---@type table<integer, table<integer, true>>
+local children = {}
 
----Lets the others run. It may return for no reason, so call it in a loop.
-local function wait()
-  if coroutine.isyieldable() then
-    return coroutine.yield()
+---@param task mqrt.Task
+---@param parent integer
+local function kill_children(task, parent)
+  for child in pairs(children[parent] or {}) do
+    kill_children(task, child)
+    task.kill(child)
   end
-  interrupt.check()
-  local deadline = alarm
-  alarm = nil
-  assert(tasks.current()).park(deadline)
+  children[parent] = nil
 end
 
----Waits for a request, and forgets it.
----@param call integer
----@return mqrt.Reply?
----@return string? err
-function parallel.await(call)
-  local task = assert(tasks.current())
-  while true do
-    local done, reply, err = task.outcome(call)
-    if done then
-      task.forget(call)
-      ---@cast reply -string
-      return reply, err
-    end
-    wait()
+---Waits until a child ends. It may return earlier. Only the command's first fiber watches for signals.
+---@param task mqrt.Task
+local function wait_for_child(task)
+  if task.fiber() == FIRST_FIBER then
+    interrupt.check()
+    task.park()
+  else
+    task.suspend()
   end
-end
-
----@param seconds number
-function parallel.sleep(seconds)
-  local clock = assert(tasks.current()).clock
-  local deadline = clock() + seconds
-  while clock() < deadline do
-    alarm = math.min(alarm or deadline, deadline)
-    wait()
-  end
-end
-
----@param thread thread
----@return boolean is_alive
-local function resume(thread, ...)
-  local ok, err = coroutine.resume(thread, ...)
-  if not ok then
-    error(type(err) == "string" and debug.traceback(thread, err) or err, 0)
-  end
-  return coroutine.status(thread) ~= "dead"
 end
 
 ---Calls `fn` on every item. The first error abandons the rest, and is raised here.
@@ -65,22 +39,36 @@ end
 ---@param fn fun(item: T)
 ---@param width? integer How many at a time.
 function parallel.each(items, fn, width)
-  local waiting, started = {}, 0
-  while true do
-    local still = {}
-    for _, thread in ipairs(waiting) do
-      still[#still + 1] = resume(thread) and thread or nil
-    end
-    while started < #items and #still < (width or DEFAULT_WIDTH) do
-      local thread = coroutine.create(fn)
+  local task = assert(tasks.current())
+  local parent, started, running, failure = task.fiber(), 0, 0, nil
+  children[parent] = {}
+  local _ <close> = setmetatable({}, {
+    __close = function()
+      kill_children(task, parent)
+    end,
+  })
+
+  local function start(item)
+    local child = task.go(function()
+      if not failure then
+        local ok, err = xpcall(fn, debug.traceback, item)
+        failure = failure or not ok and { err } or nil
+      end
+      running, children[parent][task.fiber()] = running - 1, nil
+      task.resume(parent)
+    end)
+    running, children[parent][child] = running + 1, true
+  end
+
+  while not failure and (running > 0 or started < #items) do
+    while started < #items and running < (width or DEFAULT_WIDTH) do
       started = started + 1
-      still[#still + 1] = resume(thread, items[started]) and thread or nil
+      start(items[started])
     end
-    if #still == 0 then
-      return
-    end
-    waiting = still
-    wait()
+    wait_for_child(task)
+  end
+  if failure then
+    error(failure[1], 0)
   end
 end
 
@@ -90,6 +78,34 @@ function parallel.all(...)
   parallel.each({ ... }, function(fn)
     fn()
   end)
+end
+
+---Calls a function of the task that waits, so that a signal can end the wait.
+---@param name "await"|"sleep"
+---@param argument number
+local function wait(name, argument)
+  local task = assert(tasks.current())
+  if task.fiber() ~= FIRST_FIBER then
+    return task[name](argument)
+  end
+  local results = {}
+  parallel.all(function()
+    results = table.pack(task[name](argument))
+  end)
+  return table.unpack(results, 1, results.n)
+end
+
+---Waits for a request or a send, and frees it.
+---@param call integer
+---@return any result
+---@return string? err
+function parallel.await(call)
+  return wait("await", call)
+end
+
+---@param seconds number
+function parallel.sleep(seconds)
+  wait("sleep", seconds)
 end
 
 return parallel

@@ -44,18 +44,6 @@ function Gauge:ask(status)
   return asked
 end
 
----@param call integer
----@return mqrt.Reply?
-function Gauge:await(call)
-  local task = self.supervisor.task
-  self.supervisor:wait(function()
-    return task.outcome(call)
-  end, 2 * TIMEOUT_SECONDS)
-  local _, reply = task.outcome(call)
-  task.forget(call)
-  return reply --[[@as mqrt.Reply?]]
-end
-
 ---@param asked { broker: string, topic: string }
 ---@param body string
 ---@param ends table<string, { max: integer, newest_ms: integer? }>
@@ -74,7 +62,7 @@ end
 function Gauge:fetch_ends(status)
   local ends = {}
   for _, asked in pairs(self:ask(status)) do
-    local reply = self:await(asked.call)
+    local reply = self.supervisor.task.await(asked.call)
     local understood = reply and reply.code == 0 and pcall(read_ends, asked, reply.body, ends)
     if reply and not understood and not self.warned[asked.broker] then
       self.warned[asked.broker] = true
