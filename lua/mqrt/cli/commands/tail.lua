@@ -102,14 +102,18 @@ end
 ---@param from mqrt.Place
 ---@param to mqrt.Place
 function Tail:print_stored(from, to)
-  local cluster, line, total = self.cluster, {}, 0
+  local cluster, line, total, starts = self.cluster, {}, 0, {}
   parallel.each(self.queues, function(queue)
     local min, max = queues.bounds(cluster, queue)
     min = queues.locate(cluster, queue, from, min, max)
     queue.offset = queues.locate(cluster, queue, to, min, max)
-    queue.batches = queues.batches(cluster, queue, min, queue.offset, self.args.tag)
+    starts[queue] = min
     queue.records, queue.index, total = {}, 1, total + queue.offset - min
   end)
+  -- A pull ends with the fiber that started it, so these start here.
+  for _, queue in ipairs(self.queues) do
+    queue.batches = queues.batches(cluster, queue, starts[queue], queue.offset, self.args.tag)
+  end
   for _, queue in ipairs(self.queues) do
     self:line_up(line, queue)
   end
@@ -185,14 +189,14 @@ function Tail:follow(queue)
   end
 end
 
----Follows brokers to new addresses, and starts on queues that are new.
----@param threads table
-function Tail:watch_route(threads)
-  local known = {}
+---Waits until the route has new queues. Meanwhile it follows brokers to new addresses.
+---@return mqrt.TailedQueue[] added
+function Tail:await_new_queues()
+  local known, added = {}, {}
   for _, queue in ipairs(self.queues) do
     known[names.queue(queue)] = queue
   end
-  while true do
+  while #added == 0 do
     parallel.sleep(ROUTE_INTERVAL)
     local _, found = command.try(self.cluster.find_queues, self.cluster, self.topic)
     for _, queue in ipairs(found or {}) do
@@ -200,28 +204,35 @@ function Tail:watch_route(threads)
       if not known[name] then
         known[name], queue.offset = queue, 0
         table.insert(self.queues, queue)
-        table.insert(threads, queue)
+        table.insert(added, queue)
       end
       known[name].at = queue.at
     end
   end
+  return added
 end
 
-function Tail:stop_in_time()
-  parallel.sleep(self.to_ms / 1000 + SETTLING_TIME - self.cluster.client.task.now())
-  error(ENOUGH)
+---Follows these queues, and all that are added later.
+---@param list mqrt.TailedQueue[]
+function Tail:follow_all(list)
+  parallel.all(function()
+    parallel.each(list, function(queue)
+      self:follow(queue)
+    end, math.maxinteger)
+  end, function()
+    self:follow_all(self:await_new_queues())
+  end)
 end
 
 function Tail:print_arriving()
-  local threads = { self.watch_route, self.to_ms < math.huge and self.stop_in_time or nil }
-  table.move(self.queues, 1, #self.queues, #threads + 1, threads)
-  parallel.each(threads, function(thread)
-    if type(thread) == "function" then
-      thread(self, threads)
-    else
-      self:follow(thread)
+  parallel.all(function()
+    self:follow_all(table.move(self.queues, 1, #self.queues, 1, {}))
+  end, function()
+    if self.to_ms < math.huge then
+      parallel.sleep(self.to_ms / 1000 + SETTLING_TIME - self.cluster.client.task.now())
+      error(ENOUGH)
     end
-  end, math.maxinteger)
+  end)
 end
 
 ---@param fn function
