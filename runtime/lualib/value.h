@@ -55,7 +55,8 @@ bool mqrt_value_is_sequence(lua_State *L, int index, size_t *count);
 void mqrt_value_export(lua_State *L);
 
 /* Pushes a slot that owns an empty buffer, which is freed even if an error follows. It lasts until
- * the running C function returns, or until mqrt_scratch_remove. */
+ * the running C function returns, or until mqrt_scratch_remove. Never remove it with lua_pop or
+ * lua_settop: in Lua 5.4.4 they corrupt the stack if closing the slot makes the stack grow. */
 mqrt_buf *mqrt_scratch_push(lua_State *L);
 
 /* Frees the buffer at `index`, the last that was pushed, and takes its slot out of the stack. */
