@@ -6,6 +6,7 @@
 #include <malloc.h>
 #include <stdio.h>
 #include <unistd.h>
+#include <uv.h>
 
 /* Paths are relative to a folder `levels` above the executable's own. */
 typedef struct layout {
@@ -62,8 +63,8 @@ static bool find_library(mqrt_library *library)
 }
 
 /* Otherwise a socket could take the number of a closed stream, and be sent a script's output. The
- * stand-in is read-only, so writing to a closed stdout still fails. */
-static void hold_standard_descriptors(void)
+ * replacement is read-only, so writing to a closed stdout still fails. */
+static void reserve_standard_descriptors(void)
 {
     for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++) {
         if (fcntl(fd, F_GETFD) < 0)
@@ -71,7 +72,7 @@ static void hold_standard_descriptors(void)
     }
 }
 
-/* Some parents hand down a pipe that does not block, and stdio takes a full one for a failure. */
+/* Some parents pass a non-blocking pipe, and stdio treats a full one as a failure. */
 static void make_output_block(void)
 {
     int flags = fcntl(STDOUT_FILENO, F_GETFL);
@@ -79,8 +80,8 @@ static void make_output_block(void)
         fcntl(STDOUT_FILENO, F_SETFL, flags & ~O_NONBLOCK);
 }
 
-/* Replies and bodies come and go by the megabyte. Left to itself, malloc gives their pages to the
- * kernel and faults them in again, which doubles the cost of reading them. */
+/* Megabytes of replies and bodies are allocated and freed. By default, malloc gives their pages to
+ * the kernel and faults them in again, which doubles the cost of reading them. */
 static void keep_freed_memory(void)
 {
     mallopt(M_MMAP_THRESHOLD, 8 << 20);
@@ -89,7 +90,7 @@ static void keep_freed_memory(void)
 
 int main(int count, char **arguments)
 {
-    hold_standard_descriptors();
+    reserve_standard_descriptors();
     make_output_block();
     keep_freed_memory();
     mqrt_library library;

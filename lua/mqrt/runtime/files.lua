@@ -1,4 +1,4 @@
--- Reads scripts and their data as editors really save them.
+-- Reads scripts and their data in the forms in which editors save them.
 
 local files = {}
 
@@ -12,7 +12,7 @@ function files.read(path)
   if not file then
     return nil, open_err
   end
-  -- In pieces, since Lua sets aside the whole size that is asked for.
+  -- In pieces, since Lua allocates the whole size that is asked for.
   local pieces, size = {}, 0
   while size <= MAX_BYTES do
     local piece, err = file:read(1 << 15)

@@ -30,7 +30,7 @@ local TIMEOUT_S = 30
 local MAX_BYTES = 16 << 20
 local TOKEN = "^[A-Za-z0-9!#$%%&'*+.^_`|~-]+$"
 
--- A second opinion on where the body ends would let one request pass for two.
+-- A second header on where the body ends could make a server read one request as two.
 local FRAMING = { ["content-length"] = true, ["transfer-encoding"] = true }
 
 ---Lets a table of lower-case names be read in any letter case.

@@ -33,7 +33,7 @@ local MAX_NAME_BYTES = 100
 ---@field namesrv string[] Tells which cluster the offsets belong to.
 
 ---@param text string
----@return string name Safe in a path, and no other text's.
+---@return string name Safe in a path, and different for each text.
 local function to_name(text)
   local name = text:gsub("[^A-Za-z0-9_.-]", function(byte)
     return ("%%%02X"):format(byte:byte())
@@ -86,14 +86,14 @@ local function is_entry(entry)
     and is_count(entry.offset, math.maxinteger)
 end
 
----@param mark any
+---@param last any
 ---@return boolean
-local function is_mark(mark)
-  return type(mark) == "table"
-    and is_count(mark.offset, math.maxinteger)
-    and is_count(mark.stored_ms, MAX_EPOCH_MS)
-    and is_count(mark.host_hash, MAX_HASH)
-    and is_count(mark.id_hash, MAX_HASH)
+local function is_fingerprint(last)
+  return type(last) == "table"
+    and is_count(last.offset, math.maxinteger)
+    and is_count(last.stored_ms, MAX_EPOCH_MS)
+    and is_count(last.host_hash, MAX_HASH)
+    and is_count(last.id_hash, MAX_HASH)
 end
 
 ---@param value any As JSON gave it.
@@ -124,7 +124,7 @@ local function find_damage(contents)
   for index, entry in ipairs(contents.offsets) do
     if not is_entry(entry) then
       return ("item %d of offsets needs a topic, a broker, and whole numbers for id and offset"):format(index)
-    elseif entry.last ~= nil and not is_mark(entry.last) then
+    elseif entry.last ~= nil and not is_fingerprint(entry.last) then
       return ("last, in item %d of offsets, is not as mqrt wrote it; it may be deleted"):format(index)
     elseif seen[names.queue(entry)] then
       return names.queue(entry) .. " is listed twice"

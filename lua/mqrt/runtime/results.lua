@@ -7,7 +7,7 @@ local results = {}
 
 ---@alias mqrt.Verdict "done"|"retry"|"wait"|"dead"
 
----What `mqrt.retry`, `mqrt.wait` and `mqrt.dead` return, and what an error or `false` amounts to.
+---What `mqrt.retry`, `mqrt.wait` and `mqrt.dead` return, and what an error or `false` is turned into.
 ---@class mqrt.Result
 ---@field verdict mqrt.Verdict
 ---@field seconds? number
@@ -173,7 +173,7 @@ local function judge_item(value)
   return judge(true, value)
 end
 
----Why the positions in `list` may not be those of `messages`, so that a failure could pass for done.
+---Why the positions in `list` may not be those of `messages`, so that a failure could be taken for a success.
 ---@param list table
 ---@param given mqrt.Message[] As the handler left it.
 ---@param messages mqrt.Message[]

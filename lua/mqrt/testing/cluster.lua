@@ -14,7 +14,7 @@ local servers = require "mqrt.testing.server"
 local suggest = require "mqrt.config.suggest"
 local worlds = require "mqrt.testing.world"
 
----How servers of each line of RocketMQ call themselves: 4.9.7 and 5.3.3.
+---The versions that servers report: 4.9.7 and 5.3.3.
 local ORDINALS = { [4] = 407, [5] = 479 }
 
 ---How long `join` waits for a group to start. A healthy one takes about ten.
@@ -58,7 +58,7 @@ function Cluster:advance(seconds)
   self._clock:run(misuse.value("advance", misuse.seconds, seconds))
 end
 
----Runs up to the very event that makes `condition` true. Raises if `limit` passes first.
+---Runs up to the exact event that makes `condition` true. Raises if `limit` passes first.
 ---@param condition fun(): any
 ---@param limit? number Seconds; 60 by default.
 ---@return number seconds How long it took.
@@ -72,7 +72,7 @@ function Cluster:run_until(condition, limit)
 end
 
 ---Runs until every message is committed and no retry remains. Raises if `limit` passes first.
----@param limit? number Seconds; by default six hours, which outlasts RocketMQ's 16 retries.
+---@param limit? number Seconds; by default six hours, which is longer than RocketMQ's 16 retries.
 function Cluster:drain(limit)
   limit = misuse.value("the limit", misuse.seconds, limit or (6 * 3600))
   local waited = 0
@@ -138,7 +138,7 @@ end
 
 -- ---- Members ------------------------------------------------------------------------------------
 
----A consumer none of whose topics exists would wait in silence, and its spec would prove nothing.
+---A consumer none of whose topics exists would wait without an error, and its spec would prove nothing.
 ---@param self mqrt.testing.Cluster
 ---@param member mqrt.testing.Member
 local function check_topics(self, member)
@@ -177,9 +177,9 @@ local function has_started(member)
   return true
 end
 
----Starts a member. A table is shared with the spec, so spies work; a path is loaded afresh by each
+---Starts a member. A table is shared with the spec, so spies work; a path is loaded again by each
 ---worker. For a group's first member, the clock runs for the few milliseconds that fix where its
----queues start, so that what is sent next is not history.
+---queues start, so that what is sent next is not skipped as old.
 ---@param script mqrt.Consumer|mqrt.Consumer[]|string
 ---@param id? string By default the one that `mqrt` would choose.
 ---@param options? mqrt.testing.JoinOptions
@@ -193,7 +193,7 @@ function Cluster:join(script, id, options)
   if not options.missing_topics then
     check_topics(self, member)
   end
-  local rounds = self._ledger:enrol(member) and START_ROUND_TRIPS or 0
+  local rounds = self._ledger:register(member) and START_ROUND_TRIPS or 0
   while rounds > 0 and not has_started(member) do
     self._clock:run(self._round_trip)
     rounds = rounds - 1
@@ -228,7 +228,7 @@ function Cluster:pending(group)
   return (select(2, self._ledger:audit(check_group(self, group))))
 end
 
----Messages that a group's handlers have finished more than once. A retry is no repeat.
+---Messages that a group's handlers have finished more than once. A retry is not a repeat.
 ---@param group? string
 ---@return mqrt.Message[]
 function Cluster:repeated(group)

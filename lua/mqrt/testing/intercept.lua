@@ -7,7 +7,7 @@ local wire = require "mqrt.native.wire"
 
 local REPLY, ONEWAY = 1, 2
 
----Requests by name. A name that has several codes stands for them all.
+---Requests by name. A name that has several codes matches all of them.
 local CODES = {
   route = { 105 },
   heartbeat = { 34 },
@@ -63,7 +63,7 @@ local FIELDS = {
   body = misuse.any,
 }
 
----Keeps it back, for good or until `pass` is called.
+---Holds it, for ever or until `pass` is called.
 function Frame:drop()
   self._held = true
 end
@@ -134,7 +134,7 @@ local frame_class = misuse.class("request", Frame, { "remark" })
 ---@class mqrt.testing.Interceptors
 ---@field sim mqrt.Sim
 ---@field clock mqrt.testing.Clock
----@field version integer What the servers call themselves.
+---@field version integer The version that the servers report.
 ---@field awaited table<integer, table> Interceptors of replies, by connection and opaque.
 ---@field private list { codes: table<integer, true>?, fn: function }[] Replaced, never changed.
 local Interceptors = {}
@@ -192,7 +192,7 @@ function Interceptors:add(what, fn)
   end
 end
 
----Shows a watched frame to its interceptors, oldest first, until one decides its fate.
+---Shows a watched frame to its interceptors, oldest first, until one decides what happens to it.
 ---@param note mqrt.SimNote
 ---@param member mqrt.testing.Member
 ---@param server mqrt.testing.Server

@@ -1,4 +1,4 @@
--- Has busted's `assert.same` compare a JSON view by its contents. luassert compares only tables so.
+-- Makes busted's `assert.same` compare a JSON view by its contents. luassert does that only for tables.
 
 local json = require "mqrt.native.json"
 

@@ -1,24 +1,24 @@
 -- Accounts for a cluster's messages, by comparing what the brokers hold with what handlers judged.
 --
--- A reader is whoever is owed each message once: a group, or one member when it broadcasts or peeks.
+-- A reader must get each message once. It is a group, or one member when it broadcasts or peeks.
 -- A message that a reader has not finished is pending while it can still come, and lost once it cannot.
 
 local names = require "mqrt.config.names"
 local wire = require "mqrt.native.wire"
 
----What a reader is not owed of one topic: what a `from` other than "first" skips.
+---The messages of one topic that a reader need not get: what a `from` other than "first" skips.
 ---@class mqrt.testing.History
 ---@field ends { queue: mqrt.Queue, offset: integer, ms: integer? }[] Also by the queue's name.
 ---@field before_ms number Messages stored before this time, in queues that are not in `ends`.
 
----@class mqrt.testing.Seat
+---@class mqrt.testing.ReaderMember
 ---@field member mqrt.testing.Member
 ---@field index integer Of the consumer in that member's script.
 
 ---@class mqrt.testing.Reader
 ---@field group string? As the broker has it.
 ---@field shares boolean The broker keeps its offsets.
----@field seats mqrt.testing.Seat[] Who has read for it, the latest first.
+---@field entries mqrt.testing.ReaderMember[] The members that have read for it, the latest first.
 ---@field history table<string, mqrt.testing.History> By topic.
 ---@field verdicts table<string, mqrt.Verdict> The latest, by message id.
 ---@field finishes table<string, integer> By message id.
@@ -49,25 +49,25 @@ local REFUSED = 2
 
 ---The reader's members that are running, the latest first. If none is, the latest that was not refused.
 ---@param reader mqrt.testing.Reader
----@return mqrt.testing.Seat[]
-local function current_seats(reader)
+---@return mqrt.testing.ReaderMember[]
+local function current_entries(reader)
   local running, latest = {}, nil
-  for _, seat in ipairs(reader.seats) do
-    running[#running + 1] = seat.member:is_running() and seat or nil
-    latest = latest or seat.member:exit_code() ~= REFUSED and seat or nil
+  for _, entry in ipairs(reader.entries) do
+    running[#running + 1] = entry.member:is_running() and entry or nil
+    latest = latest or entry.member:exit_code() ~= REFUSED and entry or nil
   end
   return running[1] and running or { latest }
 end
 
 ---Each topic that one of the reader's members subscribes to.
 ---@param reader mqrt.testing.Reader
----@return { topic: string, subscription: mqrt.Subscription, consumer: mqrt.Outline }[]
-local function interests(reader)
+---@return { topic: string, subscription: mqrt.Subscription, consumer: mqrt.Summary }[]
+local function subscriptions_of(reader)
   local list, seen = {}, {}
-  for _, seat in ipairs(current_seats(reader)) do
-    local consumer = seat.member._supervisor.version.consumers[seat.index]
+  for _, entry in ipairs(current_entries(reader)) do
+    local consumer = entry.member._supervisor.version.consumers[entry.index]
     for _, subscription in ipairs(consumer.subscriptions) do
-      local topic = wire_name(seat.member, subscription.topic)
+      local topic = wire_name(entry.member, subscription.topic)
       if not seen[topic] then
         seen[topic], list[#list + 1] =
           true, { topic = topic, subscription = subscription, consumer = consumer }
@@ -78,7 +78,7 @@ local function interests(reader)
 end
 
 ---A `from` policy may start anywhere, so like "last" it may skip all that is there now. But where the
----group has an offset, `from` is not asked, and all from that offset on is owed.
+---group has an offset, `from` is not asked, and the reader must get all from that offset on.
 ---@private
 ---@param reader mqrt.testing.Reader
 ---@param topic string
@@ -103,7 +103,7 @@ end
 ---Notes the history of each topic that a reader subscribes to for the first time.
 function Ledger:note_subscriptions()
   for _, reader in ipairs(self.readers) do
-    for _, interest in ipairs(interests(reader)) do
+    for _, interest in ipairs(subscriptions_of(reader)) do
       local topic = interest.topic
       reader.history[topic] = reader.history[topic] or self:history(reader, topic, interest.consumer.from)
     end
@@ -122,20 +122,20 @@ function Ledger:forget_removed()
   end
 end
 
----Starts accounts for a member that has loaded its script.
+---Starts the accounting for a member that has loaded its script.
 ---@param member mqrt.testing.Member
 ---@return boolean first It is the first to read for one of its readers.
-function Ledger:enrol(member)
+function Ledger:register(member)
   local own, first = {}, false
   for index, consumer in ipairs(member._supervisor.version.consumers) do
     local group, shares = consumer.group and wire_name(member, consumer.group), consumer.mode == "clustering"
     local name = shares and group or consumer.mode == "broadcasting" and group .. " " .. member.id or {}
     local reader = self.by_name[name]
     if not reader then
-      reader = { group = group, shares = shares, seats = {}, history = {}, verdicts = {}, finishes = {} }
+      reader = { group = group, shares = shares, entries = {}, history = {}, verdicts = {}, finishes = {} }
       self.by_name[name], self.readers[#self.readers + 1], first = reader, reader, true
     end
-    table.insert(reader.seats, 1, { member = member, index = index })
+    table.insert(reader.entries, 1, { member = member, index = index })
     own[index] = reader
   end
   self.by_member[member] = own
@@ -147,7 +147,7 @@ end
 ---@param index integer Of the consumer in its member's script.
 function Ledger:record(delivery, index)
   if not self.by_member[delivery.member] then -- A timer ran the clock on while it was joining.
-    self:enrol(delivery.member)
+    self:register(delivery.member)
   end
   local reader, message = self.by_member[delivery.member][index], delivery.message
   if not message then
@@ -177,13 +177,13 @@ function Ledger:messages(topic)
   return messages
 end
 
----Where a reader that keeps its own offsets has got to, by queue.
+---Where a reader that keeps its own offsets has reached, by queue.
 ---@param reader mqrt.testing.Reader
 ---@return table<string, integer>
 local function own_offsets(reader)
-  local seat = reader.seats[1]
-  local offsets, status = {}, seat.member:status()
-  for _, queue in ipairs(status and status.groups[seat.index].queues or {}) do
+  local entry = reader.entries[1]
+  local offsets, status = {}, entry.member:status()
+  for _, queue in ipairs(status and status.groups[entry.index].queues or {}) do
     offsets[names.queue(queue)] = queue.offset
   end
   return offsets
@@ -195,7 +195,7 @@ end
 ---@param topic string
 ---@param may_pop boolean
 ---@return fun(message: mqrt.Message): boolean
-function Ledger:prospects(reader, topic, may_pop)
+function Ledger:pending_test(reader, topic, may_pop)
   if not reader.shares then
     local offsets = own_offsets(reader)
     return function(message)
@@ -222,13 +222,13 @@ local function is_history(history, message)
   return history ~= nil and message.stored_ms < history.before_ms
 end
 
----Whether the reader is owed a message. An SQL filter is the broker's to judge, so under one it is
----owed only what it has been given.
+---Whether the reader must get a message. Only the broker can evaluate an SQL filter, so under one only the
+---messages that the reader was given count.
 ---@param reader mqrt.testing.Reader
 ---@param subscription mqrt.Subscription
 ---@param message mqrt.Message
 ---@return boolean
-local function is_owed(reader, subscription, message)
+local function is_expected(reader, subscription, message)
   return reader.verdicts[message.id] ~= nil
     or not subscription.sql
       and wire.tags_match(subscription.expression, message.tag)
@@ -238,7 +238,7 @@ end
 ---@private
 ---@param reader mqrt.testing.Reader
 ---@return table<string, true> ids
-function Ledger:given_up(reader)
+function Ledger:dead_ids(reader)
   local ids = {}
   if reader.shares then
     for _, message in ipairs(self:messages("%DLQ%" .. reader.group)) do
@@ -252,20 +252,20 @@ function Ledger:given_up(reader)
   return ids
 end
 
----The messages that are owed, and neither finished nor dead.
+---The messages that a reader must get, and that are neither finished nor dead.
 ---@param group? string Of this group alone.
 ---@return mqrt.Message[] lost
 ---@return mqrt.Message[] pending
 function Ledger:audit(group)
   local lost, pending = {}, {}
   for _, reader in ipairs(self.readers) do
-    local given_up = self:given_up(reader)
-    for _, interest in ipairs((group or reader.group) == reader.group and interests(reader) or {}) do
+    local dead_ids = self:dead_ids(reader)
+    for _, interest in ipairs((group or reader.group) == reader.group and subscriptions_of(reader) or {}) do
       local topic, subscription = interest.topic, interest.subscription
-      local can_come = self:prospects(reader, topic, interest.consumer.allocate == "broker")
+      local can_come = self:pending_test(reader, topic, interest.consumer.allocate == "broker")
       for _, message in ipairs(self:messages(topic)) do
         local id = message.id
-        if not reader.finishes[id] and not given_up[id] and is_owed(reader, subscription, message) then
+        if not reader.finishes[id] and not dead_ids[id] and is_expected(reader, subscription, message) then
           table.insert(can_come(message) and pending or lost, message)
         end
       end
@@ -283,7 +283,7 @@ function Ledger:has_backlog(reader, topic)
     return self.sim:backlog(reader.group, topic) > 0
   end
   local offsets = own_offsets(reader)
-  for _, queue in ipairs(reader.seats[1].member:is_running() and self.sim:queues(topic) or {}) do
+  for _, queue in ipairs(reader.entries[1].member:is_running() and self.sim:queues(topic) or {}) do
     local offset, _, max = offsets[names.queue(queue)] or 0, self.sim:range(queue)
     if offset ~= max and max > 0 then
       return true
@@ -296,7 +296,7 @@ end
 ---@return boolean
 function Ledger:is_drained()
   for _, reader in ipairs(self.readers) do
-    for _, interest in ipairs(interests(reader)) do
+    for _, interest in ipairs(subscriptions_of(reader)) do
       if self:has_backlog(reader, interest.topic) then
         return false
       end

@@ -1,4 +1,4 @@
--- A member of a cluster: the supervisor, workers and core of one `mqrt` process, as coroutines.
+-- A member of a cluster: the supervisor, workers and core of one `mqrt` process, on virtual time.
 
 local Clock = require "mqrt.testing.clock"
 local expect = require "mqrt.config.expect"
@@ -9,7 +9,7 @@ local suggest = require "mqrt.config.suggest"
 
 local LOAD_SECONDS, ANSWER_SECONDS = 1, 120
 
----A handler's judgement of one message.
+---A handler's result for one message.
 ---@class mqrt.testing.Delivery
 ---@field message mqrt.Message? Nil if its body could not be read.
 ---@field verdict mqrt.Verdict
@@ -153,7 +153,7 @@ function Member:crash()
   self._cluster._sim:crash(self._number)
 end
 
----SIGSTOP, until `thaw` or for so many seconds.
+---SIGSTOP, until `thaw` or for this many seconds.
 ---@param seconds? number
 function Member:freeze(seconds)
   if seconds ~= nil then

@@ -1,5 +1,5 @@
--- Checks what a spec gives the kit. A slip raises at the spec's own line, however deep in the kit it
--- comes to light.
+-- Checks what a spec gives the kit. A mistake raises an error at the spec's own line, wherever in the kit
+-- it is found.
 
 local expect = require "mqrt.config.expect"
 local suggest = require "mqrt.config.suggest"
@@ -27,7 +27,7 @@ local function pass_on(ok, ...)
   return ...
 end
 
----Calls a function of the product that raises on bad input, and blames the spec if it does.
+---Calls a function of the product that raises on bad input, and reports such an error at the spec's line.
 ---@param fn function
 ---@return any ...
 function misuse.call(fn, ...)

@@ -9,7 +9,7 @@ local worlds = require "mqrt.testing.world"
 
 local policies = {}
 
----Raises at the spec's line where a member would log the failure and carry on.
+---Raises at the spec's line where a member would log the failure and continue.
 ---@param fn function
 ---@return any
 local function ask(fn, ...)
@@ -151,7 +151,7 @@ end
 ---@param strategy mqrt.Strategy
 ---@param options? { group: string?, topics: string[]?, members: string[]?, brokers: string[]? }
 ---@return boolean sound
----@return string|table problem_or_report The smallest failing case, drawn; or the report, if it is sound.
+---@return string|table problem_or_report The smallest failing case, drawn; or the report, if it passes.
 ---@return table? report If it is not.
 function policies.check(strategy, options)
   misuse.value("the strategy", expect.callable, strategy)

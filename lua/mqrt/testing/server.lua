@@ -1,4 +1,4 @@
--- A name server, broker or replica of a cluster, and the faults that it can suffer.
+-- A name server, broker or replica of a cluster, and the faults that can be injected into it.
 
 local expect = require "mqrt.config.expect"
 local misuse = require "mqrt.testing.misuse"
@@ -15,7 +15,7 @@ local REQUEST_SECONDS = 60
 local Server = {}
 
 ---@class mqrt.testing.Losses
----@field lose? integer A master also loses so many of its newest messages, whatever their topics.
+---@field lose? integer A master also loses this many of its newest messages, whatever their topics.
 ---@field lose_commits? boolean A broker also loses up to the last 5 s of commits.
 
 local read_count = expect.integer(0, math.maxinteger)
@@ -67,7 +67,7 @@ function Server:fail_over(options)
 end
 
 ---A replica stops copying its master's messages and offsets.
----@param count? integer It also lacks so many of the messages that the master has now.
+---@param count? integer It also lacks this many of the messages that the master has now.
 function Server:lag(count)
   check_role(self, "replica", "lag")
   self._cluster._sim:lag(self.address, misuse.value("lag", read_count, count or 0))
@@ -89,7 +89,7 @@ function Server:heal()
   self._cluster._sim:heal(nil, self.address)
 end
 
----Breaks its connections; both ends hear of it.
+---Breaks its connections; both ends are told.
 function Server:disconnect()
   self._cluster._sim:reset(nil, self.address)
 end

@@ -1,4 +1,4 @@
--- The methods of a cluster that read and write its brokers' storage, behind the protocol's back.
+-- The methods of a cluster that read and write its brokers' storage, directly, without the protocol.
 -- Topics and groups have the broker's names: under a namespace, "ns%orders".
 
 local expect = require "mqrt.config.expect"
@@ -240,7 +240,7 @@ function Store:set_offset(group, queue, offset)
   self._sim:set_offset(misuse.value("group", expect.text, group), check_queue(self, queue), offset)
 end
 
----Who holds the queue for the group: by its orderly lock, or else by the hand-over fence.
+---Who holds the queue for the group: by its orderly lock, or else by the hand-over lock.
 ---@param group string
 ---@param queue mqrt.Queue
 ---@return string? id
@@ -249,7 +249,7 @@ function Store:lock_holder(group, queue)
   return self._sim:lock_holder(group, queue) or self._sim:lock_holder("%RETRY%" .. group, queue)
 end
 
----How many of the topic's messages the group has yet to commit, retries included.
+---How many of the topic's messages the group has not committed, retries included.
 ---@param group string
 ---@param topic string
 ---@return integer
@@ -257,7 +257,7 @@ function Store:backlog(group, topic)
   return self._sim:backlog(misuse.value("group", expect.text, group), self:_topic(topic))
 end
 
----Has the brokers serve a group with `allocate = "broker"` by POP, or by pull.
+---Makes the brokers serve a group with `allocate = "broker"` by POP, or by pull.
 ---@param group string
 ---@param topic string
 ---@param mode "pop"|"pull"

@@ -6,7 +6,7 @@ local expect = require "mqrt.config.expect"
 local message = require "mqrt.native.message"
 local misuse = require "mqrt.testing.misuse"
 local names = require "mqrt.config.names"
-local seam = require "mqrt.runtime.world"
+local interface = require "mqrt.runtime.world"
 local shared = require "mqrt.native.shared"
 
 local world = {}
@@ -87,7 +87,7 @@ end
 
 ---@param self mqrt.testing.World
 ---@return mqrt.World
-local function face_of(self)
+local function functions_of(self)
   local function now()
     return self.now + 0.0
   end
@@ -148,7 +148,7 @@ function world.new(options)
     _deadline = math.huge,
     _unused = true,
   }, class)
-  seam.outside = face_of(current)
+  interface.outside = functions_of(current)
   return current
 end
 

@@ -1,4 +1,4 @@
-/* The methods of a simulation that reach into its sandbox, behind the protocol's back. */
+/* The methods of a simulation that use its sandbox directly, without the protocol. */
 #include "driver/sim/sim.h"
 
 #include "lualib/message/message.h"

@@ -4,8 +4,8 @@
 #include "bindings/bindings.h"
 #include "host/log.h"
 
-/* A task takes a seeded moment to wake. That varies the order of tasks from seed to seed, and lets
- * time pass even among tasks that only wake each other. */
+/* A task takes a short, seeded time to wake. That varies the order of tasks from seed to seed, and
+ * lets time pass even among tasks that only wake each other. */
 enum { MIN_WAKE_US = 5, MAX_WAKE_US = 50 };
 
 /* A task that keeps waiting for no time is spinning. Its waits grow up to this length. */
@@ -225,7 +225,7 @@ void mqrt_member_end(mqrt_member *member)
         return;
     member->ended = true;
     mqrt_network_abandon(member);
-    /* One of its tasks may be running, so the host goes in an event of its own. */
+    /* One of its tasks may be running, so the host is freed in a later event. */
     mqrt_timer_set(&member->sim->timers, &member->timer, member->sim->now_us, on_ended);
 }
 
@@ -237,7 +237,7 @@ void mqrt_member_freeze(mqrt_member *member, bool frozen)
     member->frozen = frozen;
     if (frozen)
         return;
-    /* Its threads come back in any order, so a task may run before the core has seen the time. */
+    /* Its threads continue in any order, so a task may run before the core has seen the time. */
     MQRT_LIST_EACH (task, member->host->tasks, mqrt_task, link)
         wake(task);
     mqrt_timer_set(&sim->timers, &member->timer,

@@ -259,7 +259,7 @@ static int sim_ask(lua_State *L)
 
 /* ---- Code that runs with no cluster --------------------------------------------------------- */
 
-/* From the first time on it fires at every instruction, which a pcall in a loop cannot outlast. */
+/* From the first time on it fires at every instruction, so a pcall in a loop cannot continue. */
 static void on_limit(lua_State *L, lua_Debug *frame)
 {
     (void)frame;

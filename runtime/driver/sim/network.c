@@ -1,6 +1,6 @@
 /* The virtual network. Like TCP, a connection keeps the order of each direction and loses nothing
- * while it lasts: behind a cut, or ahead of a frozen member, packets wait. A packet is one frame,
- * unless a spec has injected something else. */
+ * while it lasts: packets wait during a partition, or while their member is frozen. A packet is one
+ * frame, unless a spec has injected something else. */
 #include "driver/sim/sim.h"
 
 #include "remoting/wire/reader.h"
@@ -9,7 +9,7 @@
 
 enum { TRACED_BYTES = 256 /* Of each packet. */ };
 
-/* Marks the id of an operator's connection, which has no lanes. */
+/* Marks the id of an operator's connection, which has no channels. */
 static const uint64_t OPERATOR = UINT64_C(1) << 62;
 
 typedef enum packet_kind { OPEN, DATA, CLOSE } packet_kind;
@@ -23,36 +23,36 @@ typedef struct packet {
 } packet;
 
 /* One direction of a connection, and the end that it leads to. */
-typedef struct lane {
+typedef struct channel {
     struct connection *connection;
     mqrt_direction direction;
     mqrt_list packets;
     mqrt_timer timer;
     mqrt_reader *reader;
-    bool closed; /* That end has closed, or has heard that the other has. */
-} lane;
+    bool closed; /* That end has closed, or has been told that the other has. */
+} channel;
 
-/* It goes once both ends have closed. */
+/* It is freed once both ends have closed. */
 typedef struct connection {
     mqrt_link link;
     uint64_t id;      /* As the sandbox knows it. */
     uint64_t core_id; /* As the member's core does. */
     mqrt_member *member;
     char *address;
-    lane lanes[2];
+    channel channels[2];
     MQRT_VEC(int32_t) watched_replies;
 } connection;
 
 static void on_arrival(mqrt_timer *timer);
 
-/* ---- Lanes ---------------------------------------------------------------------------------- */
+/* ---- Channels ------------------------------------------------------------------------------- */
 
 static bool is_between(const connection *c, const mqrt_member *member, const char *address)
 {
     return (!member || member == c->member) && (!address || strcmp(address, c->address) == 0);
 }
 
-static bool is_blocked(const lane *l)
+static bool is_blocked(const channel *l)
 {
     const connection *c = l->connection;
     MQRT_EACH (cut, c->member->sim->network.cuts) {
@@ -62,7 +62,7 @@ static bool is_blocked(const lane *l)
     return l->direction == MQRT_TO_MEMBER && c->member->frozen;
 }
 
-static void schedule(lane *l)
+static void schedule(channel *l)
 {
     mqrt_sim *sim = l->connection->member->sim;
     const packet *first = MQRT_LINKED(l->packets.first, packet, link);
@@ -75,7 +75,7 @@ static int64_t latency_us(mqrt_sim *sim)
     return mqrt_sim_between(sim, sim->network.min_latency_us, sim->network.max_latency_us);
 }
 
-static void post(lane *l, packet_kind kind, mqrt_buf bytes)
+static void post(channel *l, packet_kind kind, mqrt_buf bytes)
 {
     if (l->closed) {
         mqrt_buf_deinit(&bytes);
@@ -89,7 +89,7 @@ static void post(lane *l, packet_kind kind, mqrt_buf bytes)
         schedule(l);
 }
 
-static void post_close(lane *l, const char *why)
+static void post_close(channel *l, const char *why)
 {
     mqrt_buf bytes = {0};
     mqrt_buf_add_text(&bytes, why);
@@ -103,7 +103,7 @@ static void packet_free(packet *p)
     free(p);
 }
 
-static void empty(lane *l)
+static void empty(channel *l)
 {
     mqrt_timer_cancel(&l->connection->member->sim->timers, &l->timer);
     MQRT_LIST_EACH (p, l->packets, packet, link)
@@ -120,16 +120,16 @@ static void connection_new(mqrt_member *member, uint64_t core_id, mqrt_str addre
     *c = (connection){.id = ++network->last_id, .core_id = core_id, .member = member};
     c->address = mqrt_str_dup(address);
     for (mqrt_direction to = MQRT_TO_SERVER; to <= MQRT_TO_MEMBER; to++)
-        c->lanes[to] = (lane){.connection = c, .direction = to, .reader = mqrt_reader_new()};
+        c->channels[to] = (channel){.connection = c, .direction = to, .reader = mqrt_reader_new()};
     mqrt_list_append(&network->connections, &c->link);
-    post(&c->lanes[MQRT_TO_SERVER], OPEN, (mqrt_buf){0});
+    post(&c->channels[MQRT_TO_SERVER], OPEN, (mqrt_buf){0});
 }
 
 static void connection_free(connection *c)
 {
-    for (size_t i = 0; i < MQRT_COUNT(c->lanes); i++) {
-        empty(&c->lanes[i]);
-        mqrt_reader_free(c->lanes[i].reader);
+    for (size_t i = 0; i < MQRT_COUNT(c->channels); i++) {
+        empty(&c->channels[i]);
+        mqrt_reader_free(c->channels[i].reader);
     }
     mqrt_list_remove(&c->link);
     free(c->watched_replies.at);
@@ -146,12 +146,12 @@ static connection *find(mqrt_sim *sim, uint64_t id)
     return NULL;
 }
 
-/* Closes the end that `l` leads to. The other end hears `why`. This may free the connection. */
-static void close_end(lane *l, const char *why)
+/* Closes the end that `l` leads to. The other end is told `why`. This may free the connection. */
+static void close_end(channel *l, const char *why)
 {
     if (l->closed)
         return;
-    lane *back = &l->connection->lanes[!l->direction];
+    channel *back = &l->connection->channels[!l->direction];
     l->closed = true;
     empty(l);
     if (back->closed)
@@ -162,7 +162,7 @@ static void close_end(lane *l, const char *why)
 
 /* ---- Arriving ------------------------------------------------------------------------------- */
 
-static bool is_watched(lane *l, const mqrt_frame *frame)
+static bool is_watched(channel *l, const mqrt_frame *frame)
 {
     connection *c = l->connection;
     const mqrt_network *network = &c->member->sim->network;
@@ -183,7 +183,7 @@ static bool is_watched(lane *l, const mqrt_frame *frame)
 }
 
 /* The next frame of the packet that is to go on. One that is watched becomes a note instead. */
-static mqrt_frame *next_frame(lane *l, const packet *p, mqrt_str *rest)
+static mqrt_frame *next_frame(channel *l, const packet *p, mqrt_str *rest)
 {
     mqrt_frame *frame = mqrt_reader_feed(l->reader, rest);
     if (!frame || p->injected || !is_watched(l, frame))
@@ -208,13 +208,13 @@ static bool is_accepted(const connection *c, mqrt_sandbox *sandbox)
     return node && mqrt_sandbox_accept(node, c->id, peer);
 }
 
-static void reach_server(lane *l, const packet *p)
+static void reach_server(channel *l, const packet *p)
 {
     connection *c = l->connection;
     mqrt_sandbox *sandbox = mqrt_sim_sandbox(c->member->sim);
     if (p->kind == OPEN) {
         if (is_accepted(c, sandbox))
-            post(&c->lanes[MQRT_TO_MEMBER], OPEN, (mqrt_buf){0});
+            post(&c->channels[MQRT_TO_MEMBER], OPEN, (mqrt_buf){0});
         else
             close_end(l, "connection refused");
         return;
@@ -228,7 +228,7 @@ static void reach_server(lane *l, const packet *p)
     }
 }
 
-static void reach_member(lane *l, packet *p)
+static void reach_member(channel *l, packet *p)
 {
     connection *c = l->connection;
     mqrt_member *member = c->member;
@@ -257,7 +257,7 @@ static void trace(mqrt_sim *sim, const connection *c, const packet *p)
 
 static void on_arrival(mqrt_timer *timer)
 {
-    lane *l = MQRT_OWNER(timer, lane, timer);
+    channel *l = MQRT_OWNER(timer, channel, timer);
     if (is_blocked(l))
         return;
     packet *p = MQRT_LINKED(mqrt_list_shift(&l->packets), packet, link);
@@ -281,7 +281,7 @@ static size_t frame_size(mqrt_str bytes)
     return size;
 }
 
-static void post_frames(lane *l, mqrt_str rest)
+static void post_frames(channel *l, mqrt_str rest)
 {
     while (rest.size) {
         size_t size = frame_size(rest);
@@ -300,9 +300,9 @@ void mqrt_network_from_member(mqrt_member *member, mqrt_effect *effect)
         if (c->member != member || c->core_id != effect->connection)
             continue;
         if (effect->kind == MQRT_EFFECT_WRITE)
-            post_frames(&c->lanes[MQRT_TO_SERVER], mqrt_buf_str(&effect->bytes));
+            post_frames(&c->channels[MQRT_TO_SERVER], mqrt_buf_str(&effect->bytes));
         else if (effect->kind == MQRT_EFFECT_CLOSE)
-            close_end(&c->lanes[MQRT_TO_MEMBER], "");
+            close_end(&c->channels[MQRT_TO_MEMBER], "");
         break;
     }
     mqrt_buf_deinit(&effect->bytes);
@@ -334,9 +334,9 @@ void mqrt_network_from_server(mqrt_sim *sim, mqrt_sandbox_effect *effect)
     if (effect->connection & OPERATOR)
         answer_operator(sim, effect);
     else if (c && effect->kind == MQRT_SANDBOX_WRITE)
-        post(&c->lanes[MQRT_TO_MEMBER], DATA, mqrt_buf_take(&effect->bytes));
+        post(&c->channels[MQRT_TO_MEMBER], DATA, mqrt_buf_take(&effect->bytes));
     else if (c)
-        close_end(&c->lanes[MQRT_TO_SERVER], "closed by the peer");
+        close_end(&c->channels[MQRT_TO_SERVER], "closed by the peer");
     mqrt_buf_deinit(&effect->bytes);
 }
 
@@ -344,7 +344,7 @@ void mqrt_network_abandon(mqrt_member *member)
 {
     MQRT_LIST_EACH (c, member->sim->network.connections, connection, link) {
         if (c->member == member)
-            close_end(&c->lanes[MQRT_TO_MEMBER], "");
+            close_end(&c->channels[MQRT_TO_MEMBER], "");
     }
 }
 
@@ -353,9 +353,9 @@ void mqrt_network_abandon(mqrt_member *member)
 void mqrt_network_reset(mqrt_sim *sim, const mqrt_member *member, const char *address)
 {
     MQRT_LIST_EACH (c, sim->network.connections, connection, link) {
-        for (size_t i = 0; i < MQRT_COUNT(c->lanes) && is_between(c, member, address); i++) {
-            empty(&c->lanes[i]);
-            post_close(&c->lanes[i], "connection reset by peer");
+        for (size_t i = 0; i < MQRT_COUNT(c->channels) && is_between(c, member, address); i++) {
+            empty(&c->channels[i]);
+            post_close(&c->channels[i], "connection reset by peer");
         }
     }
 }
@@ -383,8 +383,8 @@ void mqrt_network_heal(mqrt_sim *sim, const mqrt_member *member, const char *add
 void mqrt_network_resume(mqrt_sim *sim)
 {
     MQRT_LIST_EACH (c, sim->network.connections, connection, link) {
-        for (size_t i = 0; i < MQRT_COUNT(c->lanes); i++) {
-            lane *l = &c->lanes[i];
+        for (size_t i = 0; i < MQRT_COUNT(c->channels); i++) {
+            channel *l = &c->channels[i];
             if (!l->packets.first || mqrt_timer_is_set(&l->timer))
                 continue;
             MQRT_LINKED(l->packets.first, packet, link)->due_us = sim->now_us + latency_us(sim);
@@ -396,9 +396,9 @@ void mqrt_network_resume(mqrt_sim *sim)
 void mqrt_network_inject(mqrt_sim *sim, uint64_t id, mqrt_direction direction, mqrt_str bytes)
 {
     connection *c = find(sim, id);
-    if (!c || c->lanes[direction].closed)
+    if (!c || c->channels[direction].closed)
         return;
-    lane *l = &c->lanes[direction];
+    channel *l = &c->channels[direction];
     packet *p = MQRT_NEW(packet);
     *p = (packet){.kind = DATA, .due_us = sim->now_us, .injected = true};
     mqrt_buf_add(&p->bytes, bytes);

@@ -1,7 +1,8 @@
 /* Virtual time: it jumps to whichever is due first, a timer or the sandbox. */
 #include "driver/sim/sim.h"
 
-/* A steady clock has no particular origin, so nothing may come to rely on it being small. */
+/* A steady clock has no particular origin, so this one is large, and no code can assume a small
+ * one. */
 static const int64_t ORIGIN_US = 1000000000;
 
 enum { MAX_EVENTS_IN_AN_INSTANT = 1000000 };

@@ -131,7 +131,7 @@ void mqrt_network_from_server(mqrt_sim *sim, mqrt_sandbox_effect *effect);
 /* Closes a member's connections from its end. */
 void mqrt_network_abandon(mqrt_member *member);
 
-/* Breaks the connections between `member` and `address`, and both ends hear of it. In these three,
+/* Breaks the connections between `member` and `address`, and both ends are told. In these three,
  * NULL stands for all. A cut holds packets back, as TCP would, until it is healed. */
 void mqrt_network_reset(mqrt_sim *sim, const mqrt_member *member, const char *address);
 void mqrt_network_cut(mqrt_sim *sim, const mqrt_member *member, const char *address);
@@ -142,7 +142,7 @@ void mqrt_network_resume(mqrt_sim *sim);
 
 /* Makes any bytes arrive now, unwatched. These two ignore a connection that has gone. */
 void mqrt_network_inject(mqrt_sim *sim, uint64_t id, mqrt_direction direction, mqrt_str bytes);
-/* Has the reply to the member's request `opaque` stop at a note. */
+/* Makes the reply to the member's request `opaque` stop at a note. */
 void mqrt_network_watch_reply(mqrt_sim *sim, uint64_t id, int32_t opaque);
 
 /* Takes a request straight to a server, on a connection of its own that the answer closes. Returns
@@ -154,7 +154,7 @@ uint64_t mqrt_network_ask(mqrt_sim *sim, const char *address, mqrt_frame *reques
 /* The open simulation at index 1. */
 mqrt_sim *mqrt_sim_check(lua_State *L);
 
-/* Adds the methods that reach into the sandbox to the table on top of the stack. */
+/* Adds the methods that use the sandbox directly to the table on top of the stack. */
 void mqrt_sim_add_broker_methods(lua_State *L);
 
 MQRT_EXPORT int luaopen_mqrt_native_sim(lua_State *L);

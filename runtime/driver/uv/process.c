@@ -1,12 +1,15 @@
-/* Tasks as threads. A task that runs out of time is sent a signal, since only a state's own thread
- * may safely set its hook. */
+/* Tasks as threads. A task that runs out of time is sent a signal, because only a state's own
+ * thread may safely set its hook. */
 #include "driver/uv/process.h"
 
 #include "bindings/bindings.h"
+#include "driver/uv/loop/log_writer.h"
+#include "driver/uv/modules/modules.h"
 #include "host/guard.h"
 #include "lualib/value.h"
 
 #include <lauxlib.h>
+#include <pthread.h>
 #include <semaphore.h>
 #include <signal.h>
 #include <unistd.h>
@@ -15,25 +18,60 @@
 enum { INTERRUPT_SIGNAL = SIGURG };
 enum { EPOCH_REFRESH_US = 10000, STACK_BYTES = 8 << 20 };
 
-/* Borrowing the loop costs a few wakes, so a worker first waits in this many trickles in a row. */
+/* Borrowing the loop costs a few wakes, so a worker does it only after this many trickle waits. */
 enum { TRICKLES_TO_BORROW = 32 };
+
+/* Declared here, because this table is their only use from C. */
+int luaopen_mqrt_native_base64(lua_State *L), luaopen_mqrt_native_caller(lua_State *L),
+    luaopen_mqrt_native_json(lua_State *L), luaopen_mqrt_native_message(lua_State *L),
+    luaopen_mqrt_native_msgpack(lua_State *L), luaopen_mqrt_native_shared(lua_State *L),
+    luaopen_mqrt_native_sim(lua_State *L), luaopen_mqrt_native_wire(lua_State *L);
+
+static const luaL_Reg MODULES[] = {
+    {"mqrt.native.base64", luaopen_mqrt_native_base64},
+    {"mqrt.native.caller", luaopen_mqrt_native_caller},
+    {"mqrt.native.disk", luaopen_mqrt_native_disk},
+    {"mqrt.native.json", luaopen_mqrt_native_json},
+    {"mqrt.native.message", luaopen_mqrt_native_message},
+    {"mqrt.native.msgpack", luaopen_mqrt_native_msgpack},
+    {"mqrt.native.notify", luaopen_mqrt_native_notify},
+    {"mqrt.native.services", luaopen_mqrt_native_services},
+    {"mqrt.native.shared", luaopen_mqrt_native_shared},
+    {"mqrt.native.sim", luaopen_mqrt_native_sim},
+    {"mqrt.native.system", luaopen_mqrt_native_system},
+    {"mqrt.native.wire", luaopen_mqrt_native_wire},
+    {NULL, NULL},
+};
+
+typedef struct mqrt_process {
+    mqrt_host *host;
+    mqrt_loop *loop;
+    mqrt_log_writer *log_writer;
+    mqrt_library library;
+    char **arguments;
+    int exit_code;
+
+    pthread_mutex_t lock;      /* The host's. It also guards these two: */
+    size_t running;            /* How many threads of tasks may still take the lock. */
+    MQRT_VEC(pthread_t) ended; /* Threads to be joined. */
+} mqrt_process;
 
 typedef struct thread {
     pthread_t id;
     bool spawned;
     sem_t permit;
     atomic_bool is_woken;  /* The permit is there, or on its way. */
-    atomic_int references; /* Its task's, and those of threads that owe it a signal. */
-    atomic_bool has_loop;  /* It waits there, and not for the permit. */
+    atomic_int references; /* From its task, and from threads that will wake it. */
+    atomic_bool has_loop;  /* It has borrowed the I/O loop, and waits there. */
     int trickles;
 } thread;
 
-/* A thread that was woken under the host's lock would only wake to wait for it. So whoever holds
- * the lock keeps the first signal and the poke until it has let go. */
+/* A thread that is woken under the host's lock would then only wait for that lock. So the thread
+ * that holds the lock defers its first wake, and that of the I/O loop, until it unlocks. */
 static _Thread_local struct {
-    thread *signal;
-    bool poke;
-} owed;
+    thread *thread;
+    bool wakes_loop;
+} deferred;
 
 static _Thread_local mqrt_task *volatile own_task;
 static _Thread_local bool runs_lua;
@@ -45,7 +83,7 @@ static int64_t read_us(clockid_t clock)
     return (int64_t)now.tv_sec * 1000000 + now.tv_nsec / 1000;
 }
 
-/* Every message pays for one reading, so the wall clock is only read now and then. */
+/* Every message pays for one reading, so the wall clock is read less often. */
 static mqrt_clock read_clock(mqrt_host *host)
 {
     static _Thread_local int64_t epoch_lead_us, refresh_at_us;
@@ -60,12 +98,17 @@ static mqrt_clock read_clock(mqrt_host *host)
     return (mqrt_clock){steady_us, steady_us + epoch_lead_us};
 }
 
-static void lock(mqrt_host *host)
+static mqrt_process *process_of(const mqrt_host *host)
 {
-    pthread_mutex_lock(&((mqrt_process *)host->context)->lock);
+    return host->context;
 }
 
-static void let_go_of(thread *self)
+static void lock(mqrt_host *host)
+{
+    pthread_mutex_lock(&process_of(host)->lock);
+}
+
+static void unreference(thread *self)
 {
     if (--self->references > 0)
         return;
@@ -77,20 +120,20 @@ static void unlock(mqrt_host *host)
 {
     mqrt_process *process = host->context;
     pthread_mutex_unlock(&process->lock);
-    if (owed.signal) {
-        sem_post(&owed.signal->permit);
-        let_go_of(owed.signal);
+    if (deferred.thread) {
+        sem_post(&deferred.thread->permit);
+        unreference(deferred.thread);
     }
-    if (owed.poke)
-        mqrt_loop_poke(process->loop);
-    owed.signal = NULL;
-    owed.poke = false;
+    if (deferred.wakes_loop)
+        mqrt_loop_wake(process->loop);
+    deferred.thread = NULL;
+    deferred.wakes_loop = false;
 }
 
 static void wake_core(mqrt_host *host)
 {
     (void)host;
-    owed.poke = true;
+    deferred.wakes_loop = true;
 }
 
 static thread *add_thread(mqrt_task *task)
@@ -107,7 +150,7 @@ static void give_loop_back(mqrt_task *task)
     self->trickles = 0;
     if (self->has_loop) {
         self->has_loop = false;
-        mqrt_loop_give_back(((mqrt_process *)task->host->context)->loop);
+        mqrt_loop_give_back(process_of(task->host)->loop);
     }
 }
 
@@ -131,12 +174,12 @@ static void block(mqrt_task *task, int64_t until_us)
  * loop itself while it waits. */
 static void wait_in_loop(mqrt_task *task)
 {
-    mqrt_loop *loop = ((mqrt_process *)task->host->context)->loop;
+    mqrt_loop *loop = process_of(task->host)->loop;
     thread *self = task->context;
     if (!self->has_loop && ++self->trickles >= TRICKLES_TO_BORROW)
         self->has_loop = mqrt_loop_borrow(loop);
     runs_lua = false;
-    if (self->has_loop && !mqrt_loop_stand_in(loop, &self->is_woken))
+    if (self->has_loop && !mqrt_loop_run_borrowed(loop, &self->is_woken))
         give_loop_back(task);
     runs_lua = true;
     take_permit(self, MQRT_NEVER);
@@ -171,7 +214,7 @@ static char *run_to_end(mqrt_task *task, lua_State *L, lua_CFunction body)
 static void *run_thread(void *argument)
 {
     mqrt_task *task = own_task = argument;
-    lua_State *L = mqrt_state_new(task);
+    lua_State *L = mqrt_state_new(task, &process_of(task->host)->library, MODULES);
     char *error = L ? run_to_end(task, L, mqrt_task_call_module) : mqrt_strdup("not enough memory");
     give_loop_back(task);
     own_task = NULL;
@@ -182,7 +225,7 @@ static void *run_thread(void *argument)
     return NULL;
 }
 
-/* These have had their last turn at the lock, so it may be held. */
+/* These threads will not take the lock again, so the caller may hold it. */
 static void join_ended(mqrt_process *process)
 {
     MQRT_EACH (id, process->ended)
@@ -213,7 +256,7 @@ static void release(mqrt_task *task)
     process->running -= self->spawned;
     if (self->spawned)
         MQRT_PUSH(process->ended, self->id);
-    let_go_of(self);
+    unreference(self);
 }
 
 static void wake(mqrt_task *task)
@@ -221,12 +264,12 @@ static void wake(mqrt_task *task)
     thread *self = task->context;
     if (atomic_exchange(&self->is_woken, true))
         return;
-    owed.poke |= self->has_loop && task != own_task;
-    if (owed.signal) {
+    deferred.wakes_loop |= self->has_loop && task != own_task;
+    if (deferred.thread) {
         sem_post(&self->permit);
     } else {
         self->references++;
-        owed.signal = self;
+        deferred.thread = self;
     }
 }
 
@@ -277,8 +320,8 @@ static void write_log(mqrt_host *host, mqrt_level level, mqrt_str line)
 {
     (void)level;
     bool is_script = own_task && own_task->scheduler.current->in_script;
-    mqrt_patience patience = is_script ? MQRT_FULL_WAIT : runs_lua ? MQRT_SHORT_WAIT : MQRT_NO_WAIT;
-    mqrt_journal_write(((mqrt_process *)host->context)->journal, line, patience);
+    mqrt_log_wait wait = is_script ? MQRT_FULL_WAIT : runs_lua ? MQRT_SHORT_WAIT : MQRT_NO_WAIT;
+    mqrt_log_writer_write(process_of(host)->log_writer, line, wait);
 }
 
 static const mqrt_driver DRIVER = {
@@ -302,7 +345,7 @@ static void ignore(int number)
     (void)number;
 }
 
-/* Signals are caught and not ignored, since programs that a script starts would inherit that. */
+/* Signals are caught and not ignored, because programs that a script starts would inherit that. */
 static void catch_signal(int number, void (*handler)(int))
 {
     struct sigaction action = {.sa_handler = handler, .sa_flags = SA_RESTART};
@@ -312,14 +355,14 @@ static void catch_signal(int number, void (*handler)(int))
 static int keep_exit_code(lua_State *L, int status, lua_KContext context)
 {
     (void)status, (void)context;
-    mqrt_state_process(L)->exit_code = (int)lua_tointeger(L, -1);
+    process_of(mqrt_task_current(L)->host)->exit_code = (int)lua_tointeger(L, -1);
     return 0;
 }
 
 /* The function of the main task. Its argument is the task's Lua table. */
 static int call_cli(lua_State *L)
 {
-    char **arguments = mqrt_state_process(L)->arguments;
+    char **arguments = process_of(mqrt_task_current(L)->host)->arguments;
     mqrt_value_require(L, "mqrt.cli.main");
     lua_getfield(L, -1, "main");
     lua_pushvalue(L, 1);
@@ -343,7 +386,7 @@ static bool have_tasks_ended(mqrt_process *process)
 
 /* A thread that is stuck may hold any lock, stdout's included, and may use anything that is freed.
  * And exit would wait for libuv's own threads. */
-static _Noreturn void exit_untidily(int code)
+static _Noreturn void exit_without_cleanup(int code)
 {
     if (ftrylockfile(stdout) == 0)
         (void)fflush(stdout);
@@ -359,7 +402,7 @@ int mqrt_process_run(mqrt_library library, char **arguments)
 
     uint64_t seed;
     MQRT_CHECK(uv_random(NULL, NULL, &seed, sizeof seed, 0, NULL) == 0);
-    /* The lock is mostly held for less time than it takes to fall asleep. */
+    /* The lock is usually held for less time than a sleep costs, so waiters spin first. */
     mqrt_process process = {.library = library,
                             .arguments = arguments,
                             .exit_code = 1,
@@ -369,13 +412,14 @@ int mqrt_process_run(mqrt_library library, char **arguments)
     add_thread(task);
 
     const char *error = "not enough memory";
-    lua_State *L = mqrt_state_new(task);
-    process.journal = L ? mqrt_journal_new(process.host, &error) : NULL;
-    process.loop = process.journal ? mqrt_loop_new(process.host, &error) : NULL;
+    lua_State *L = mqrt_state_new(task, &library, MODULES);
+    process.log_writer = L ? mqrt_log_writer_new(process.host, &error) : NULL;
+    process.loop = process.log_writer ? mqrt_loop_new(process.host, &error) : NULL;
     if (!process.loop) {
         (void)fprintf(stderr, "mqrt: cannot start: %s\n", error);
         _exit(1);
     }
+    mqrt_services *services = mqrt_services_new(process.host, process.loop, L);
     char *failure = run_to_end(task, L, call_cli);
     if (failure)
         (void)fprintf(stderr, "mqrt: %s\n", failure);
@@ -383,14 +427,14 @@ int mqrt_process_run(mqrt_library library, char **arguments)
     int code = process.exit_code;
 
     mqrt_loop_disconnect(process.loop);
-    mqrt_services_close(&process);
+    mqrt_services_free(services);
     bool alone = have_tasks_ended(&process);
-    if (!mqrt_journal_flush(process.journal) || !alone)
-        exit_untidily(code);
+    if (!mqrt_log_writer_flush(process.log_writer) || !alone)
+        exit_without_cleanup(code);
     mqrt_state_free(L);
     if (!mqrt_loop_free(process.loop))
-        exit_untidily(code);
-    mqrt_journal_free(process.journal);
+        exit_without_cleanup(code);
+    mqrt_log_writer_free(process.log_writer);
     mqrt_host_free(process.host, NULL);
     free(process.ended.at);
     return code;

@@ -19,7 +19,7 @@ local FAMILIES = {
   { "workers", "gauge", "Threads that run the handler." },
   { "rebalances_total", "counter", "Rebalances, the periodic ones included." },
   { "buffered_bytes", "gauge", "Messages that are pulled and not finished." },
-  { "results_total", "counter", "Messages, by what the handler made of them." },
+  { "results_total", "counter", "Messages, by the handler's result." },
   { "handler_timeouts_total", "counter", "Calls of the handler that ran out of time." },
   { "handler_seconds", "histogram", "The time that a call of the handler takes." },
   { "broker_connected", "gauge", "1 while the group is joined on the broker." },
@@ -137,7 +137,7 @@ local function add_group(samples, group, of_group)
   end
 end
 
----@param status table The supervisor's, refreshed by mqrt.metrics.lag.
+---@param status table The supervisor's, refreshed by lag.lua.
 ---@return string
 function text.render(status)
   local samples = setmetatable({}, Samples)

@@ -6,7 +6,7 @@ local text = require "mqrt.runtime.metrics.text"
 
 local metrics = {}
 
--- Reading the status takes the core's lock, so no crowd of scrapers may do it more often than this.
+-- Reading the status takes the core's lock, so it is not done more often than this, however many scrape.
 local PAUSE_SECONDS = 0.1
 
 ---Gives a function that, in a fiber, waits for a fresh page. Scrapes that wait together share one.

@@ -24,7 +24,7 @@ local function restore(supervisor, group, progress)
   end
 end
 
----In a spec, each id stands for a machine with a disk of its own.
+---In a spec, each id represents a machine with a disk of its own.
 ---@param supervisor mqrt.Supervisor
 ---@param group integer
 ---@param disk table<string, string>
@@ -45,14 +45,14 @@ end
 ---@field path string
 ---@field writer integer The task that does the writing.
 ---@field writer_ended? boolean
----@field answer? { contents: mqrt.OffsetFile?, err: string? } Its latest, until that is taken.
+---@field answer? { contents: mqrt.OffsetFile?, err: string? } Its latest answer, until that is read.
 ---@field moved? boolean Since the last save began.
 ---@field saving? boolean
 ---@field failure? string Why the last save failed.
 local Saver = {}
 Saver.__index = Saver
 
----Waits for the writer's next answer, however long it takes, unless `gives_up` comes true.
+---Waits for the writer's next answer, however long it takes, unless `gives_up` becomes true.
 ---@param gives_up? fun(): any
 ---@return { contents: mqrt.OffsetFile?, err: string? }?
 function Saver:await_answer(gives_up)

@@ -185,7 +185,7 @@ function policy.main(task, config)
   state:report_started(summaries)
 
   local self = setmetatable({ runner = state, task = task, consumers = consumers, last_errors = {} }, Policy)
-  state:forbid_effects "in a strategy or a policy"
+  state:forbid_side_effects "in a strategy or a policy"
   while not state.quitting do
     local kind, detail = task.claim()
     self[kind](self, detail)

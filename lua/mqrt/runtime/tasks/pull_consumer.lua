@@ -18,7 +18,7 @@ local CLASS = {
   end,
 }
 
-local TAKES = {
+local ARGUMENTS = {
   poll = "one argument, the seconds to wait",
   commit = "no arguments: it commits all that this worker has polled",
   seek = "two arguments, a queue and a place",
@@ -37,7 +37,7 @@ local function worker_of(self, method, ...)
     error(("call it with a colon: consumer:%s(…)"):format(method), 3)
   end
   if select("#", ...) > 0 and next { ... } then
-    error(("consumer:%s takes %s"):format(method, TAKES[method]), 3)
+    error(("consumer:%s takes %s"):format(method, ARGUMENTS[method]), 3)
   end
   return self.worker
 end
@@ -143,7 +143,7 @@ local function if_held(held, queue)
   return nil, names.queue(queue) .. " is not being consumed here"
 end
 
----Goes on from another place in a queue, and commits that place.
+---Continues from another position in a queue, and commits that position.
 ---@param queue mqrt.Queue
 ---@param where mqrt.Position|mqrt.Time
 ---@return true? moved

@@ -107,7 +107,7 @@ local WAITING = { sleep = "sleep", send = "send", stop = "stop", http = "http.re
 ---Makes the calls that wait, or that change the world, raise instead.
 ---@param where string Completes "mqrt.send cannot be used …".
 ---@return function allow Undoes it.
-function Runner:forbid_effects(where)
+function Runner:forbid_side_effects(where)
   local world, saved = self.task.world, {}
   for field, name in pairs(WAITING) do
     saved[field] = world[field]
@@ -144,7 +144,7 @@ function runner.load(task, config)
   end
   self:apply_settings(config)
 
-  local allow = self:forbid_effects "at the top level of a script, which every worker runs; use on_start"
+  local allow = self:forbid_side_effects "at the top level of a script, which every worker runs; use on_start"
   local loaded, result = task.guard(self.run_script, self)
   allow()
   task.flush()

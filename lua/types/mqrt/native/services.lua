@@ -1,18 +1,18 @@
 ---@meta mqrt.native.services
 
----What the command's I/O thread does for the main task. What happens later comes as letters.
+---What the command's I/O thread does for the main task. What happens later comes as mail.
 local services = {}
 
 ---Lets the core make connections. Call it once, before `task.open`.
 ---@param tls mqrt.Tls?
----@return boolean ok
----@return string err
+---@return integer? ok
+---@return string? err
 function services.connect(tls) end
 
----SIGTERM, SIGINT and SIGHUP then come as the letter "signal", with their name.
+---SIGTERM, SIGINT and SIGHUP then come as the mail "signal", with their name.
 function services.catch_signals() end
 
----Watches these folders in place of any others. The first event in one is the letter "changed".
+---Watches these folders in place of any others. The first event in one is the mail "changed".
 ---@param folders string[]
 function services.watch(folders) end
 
@@ -21,7 +21,7 @@ function services.watch(folders) end
 ---@return boolean
 function services.is_being_written(path) end
 
----What a client sends comes as a letter of this `kind`, from the client's number. An empty one says that
+---What a client sends comes as mail of this `kind`, from the client's number. An empty one says that
 ---it will send no more, and should be closed once it has its replies. One with no value says that it has
 ---gone.
 ---@param kind string

@@ -75,7 +75,7 @@ function Sim:cut(member, address) end
 ---@param address? string
 function Sim:heal(member, address) end
 
----Breaks connections; both ends hear of it.
+---Breaks connections; both ends are told.
 ---@param member? integer
 ---@param address? string
 function Sim:reset(member, address) end
@@ -227,7 +227,7 @@ local sim = {}
 ---@return mqrt.Sim
 function sim.new(seed, epoch_us, version) end
 
----Makes a coroutine, and those that it makes, raise after so many instructions.
+---Makes a coroutine, and those that it makes, raise after this many instructions.
 ---@param thread thread
 ---@param instructions integer
 function sim.limit(thread, instructions) end

@@ -1,6 +1,6 @@
-/* OpenSSL keeps its errors in a queue for each thread, and misjudges a call if that is not empty
- * beforehand; so whatever fails here empties it. */
-#include "driver/uv/tls.h"
+/* OpenSSL keeps its errors in a queue for each thread, and reports a call wrongly if that is not
+ * empty beforehand; so whatever fails here empties it. */
+#include "driver/uv/net/tls.h"
 
 #include <lua.h>
 #include <openssl/err.h>
@@ -213,9 +213,9 @@ static const char *advice(long verdict)
     }
 }
 
-/* Looks into a call that did not succeed, which may only be waiting for bytes. The thread's errors
+/* Checks a call that did not succeed, which may only be waiting for bytes. The thread's errors
  * must have been cleared before it: a worker's may have some from a script's own use of OpenSSL. */
-static void judge(mqrt_tls *tls, int result)
+static void check_result(mqrt_tls *tls, int result)
 {
     int kind = SSL_get_error(tls->ssl, result);
     if (kind == SSL_ERROR_WANT_READ)
@@ -238,7 +238,7 @@ static bool session_handshake(mqrt_tls *tls)
     ERR_clear_error();
     int result = SSL_do_handshake(tls->ssl);
     if (result != 1)
-        judge(tls, result);
+        check_result(tls, result);
     return result == 1;
 }
 
@@ -247,7 +247,7 @@ static size_t session_read(mqrt_tls *tls, char *into, size_t bytes)
     size_t got = 0;
     ERR_clear_error();
     if (!tls->error && !SSL_read_ex(tls->ssl, into, bytes, &got))
-        judge(tls, 0);
+        check_result(tls, 0);
     return got;
 }
 
@@ -256,7 +256,7 @@ static void session_write(mqrt_tls *tls, mqrt_str plain)
     size_t written; /* All of it: the output grows as needed. */
     ERR_clear_error();
     if (!tls->error && plain.size && !SSL_write_ex(tls->ssl, plain.at, plain.size, &written))
-        judge(tls, 0);
+        check_result(tls, 0);
 }
 
 static void session_output(mqrt_tls *tls, mqrt_buf *out)

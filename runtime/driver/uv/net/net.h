@@ -9,7 +9,7 @@
 #define MQRT_NET_H
 
 #include "core/core.h"
-#include "driver/uv/tls.h"
+#include "driver/uv/net/tls.h"
 #include "sandbox/sandbox.h"
 
 #include <uv.h>
@@ -19,10 +19,10 @@
 typedef struct mqrt_net mqrt_net;
 
 /* Between these two the net calls mqrt_core_opened, _received or _closed. Reading, decrypting and
- * cutting frames happen outside them. */
+ * splitting frames happen outside them. */
 typedef struct mqrt_net_hooks {
     mqrt_core *(*enter)(void *context); /* Takes the lock, and tells the core the time. */
-    void (*leave)(void *context);       /* Lets go. Run the core before the loop sleeps again. */
+    void (*leave)(void *context);       /* Unlocks. Run the core before the loop sleeps again. */
     void *context;
 } mqrt_net_hooks;
 
@@ -39,7 +39,7 @@ void mqrt_net_deliver(mqrt_net *net, mqrt_core *core);
 void mqrt_net_perform(mqrt_net *net, mqrt_effect *effect);
 void mqrt_net_flush(mqrt_net *net);
 
-/* Closes every connection, without a word to the core. */
+/* Closes every connection, without telling the core. */
 void mqrt_net_close(mqrt_net *net);
 
 /* ---- Listeners ------------------------------------------------------------------------------ */
@@ -49,13 +49,13 @@ typedef struct mqrt_client mqrt_client;
 
 typedef struct mqrt_listener_options {
     /* One of these two. */
-    const char *path;    /* A Unix socket, for its owner alone. A stale one is replaced. */
+    const char *path;    /* A Unix socket, that only its owner can open. A stale one is replaced. */
     const char *address; /* "host:port", "[v6]:port", or ":port" or "port" on loopback. */
 
     size_t max_clients;      /* One more is closed at once. */
     size_t max_input_bytes;  /* A client that has sent more than this, unused, is closed. */
     size_t max_output_bytes; /* So is one that is sent more while this much is still waiting. */
-    int64_t idle_ms;         /* And one that has sent nothing for so long; 0 for no limit. */
+    int64_t idle_ms;         /* And one that has sent nothing for this long; 0 for no limit. */
 
     /* `accepted` and `closed` may be NULL. `received` is given all that the client has sent and
      * that is not used yet, and returns how much of it is now used. `closed` says that the client

@@ -2,7 +2,7 @@
 #ifndef MQRT_BIND_H
 #define MQRT_BIND_H
 
-#include "driver/uv/stream.h"
+#include "driver/uv/net/stream.h"
 
 /* A Unix socket that only its owner can open. A file left by a dead process is replaced. */
 mqrt_stream *mqrt_bind_path(uv_loop_t *loop, const char *path, uv_connection_cb on_connection,

@@ -1,6 +1,7 @@
-/* `mqrt.native.notify`: systemd's notices, each one datagram. The protocol is stable so that a
- * service need not load libsystemd for it. */
+/* `mqrt.native.notify`: systemd's notifications, each one datagram. The protocol is stable so that
+ * a service need not load libsystemd for it. */
 #include "bindings/convert.h"
+#include "driver/uv/modules/modules.h"
 
 #include <errno.h>
 #include <sys/socket.h>
@@ -22,9 +23,9 @@ static bool send_datagram(mqrt_str path, mqrt_str text)
     int fd = socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0);
     if (fd < 0)
         return false;
-    /* A busy manager is worth a short wait, since a lost READY fails the unit. */
-    const struct timeval patience = {.tv_sec = 1};
-    bool sent = setsockopt(fd, SOL_SOCKET, SO_SNDTIMEO, &patience, sizeof patience) == 0 &&
+    /* Wait briefly if systemd is busy, because a lost READY fails the unit. */
+    const struct timeval wait = {.tv_sec = 1};
+    bool sent = setsockopt(fd, SOL_SOCKET, SO_SNDTIMEO, &wait, sizeof wait) == 0 &&
                 sendto(fd, text.at, text.size, 0, (struct sockaddr *)&address, size) >= 0;
     int error = errno;
     close(fd);

@@ -1,9 +1,9 @@
 /* `os.execute` and `io.popen`, for a process with many threads.
  *
- * Lua's own would affect the other threads: system() has the whole process ignore SIGINT, and
+ * Lua's own would affect the other threads: system() makes the whole process ignore SIGINT, and
  * `io.popen` first flushes every stream, so it waits for any thread that is reading one. A child
  * here inherits only the three standard descriptors. */
-#include "driver/uv/process.h"
+#include "driver/uv/state/state.h"
 
 #include <errno.h>
 #include <fcntl.h>

@@ -1,6 +1,6 @@
 /* Replaces the functions of Lua's `os` and `io` that would affect other threads, lose output or
  * pass the secret key on. */
-#include "driver/uv/process.h"
+#include "driver/uv/state/state.h"
 
 #include <stdio_ext.h>
 #include <stdlib.h>
@@ -57,7 +57,7 @@ static void track_files_of(lua_State *L, const char *function)
     lua_setfield(L, -2, function);
 }
 
-void mqrt_os_mend(lua_State *L)
+void mqrt_os_install(lua_State *L)
 {
     static const luaL_Reg os[] = {{"execute", mqrt_child_execute},
                                   {"getenv", os_getenv},

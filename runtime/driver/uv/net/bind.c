@@ -1,6 +1,6 @@
-#include "driver/uv/bind.h"
+#include "driver/uv/net/bind.h"
 
-#include "driver/uv/address.h"
+#include "driver/uv/net/address.h"
 
 #include <errno.h>
 #include <sys/stat.h>
@@ -15,7 +15,7 @@ static mqrt_stream *refuse(const char *where, const char *why, char **error)
     return NULL;
 }
 
-/* Only a refusal proves that nobody is there: a full backlog or a lack of rights does not. */
+/* Only a refusal proves that nobody is listening: a full backlog or a lack of rights does not. */
 static bool is_abandoned(const struct sockaddr_un *address)
 {
     int probe = socket(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
@@ -27,14 +27,14 @@ static bool is_abandoned(const struct sockaddr_un *address)
     return refused;
 }
 
-/* Returns NULL once nothing is at `path`, or why it cannot be had. */
-static const char *vacate(const char *path)
+/* Returns NULL once nothing is at `path`, or why the path cannot be used. */
+static const char *free_path(const char *path)
 {
     struct sockaddr_un address = {.sun_family = AF_UNIX};
     size_t size = strlen(path);
     if (size == 0)
         return "the path is empty";
-    if (size >= sizeof address.sun_path) /* libuv would cut it short without a word. */
+    if (size >= sizeof address.sun_path) /* libuv would truncate it without an error. */
         return "the path is too long for a socket, whose limit is 107 bytes";
     memcpy(address.sun_path, path, size + 1);
 
@@ -51,11 +51,11 @@ static const char *vacate(const char *path)
 mqrt_stream *mqrt_bind_path(uv_loop_t *loop, const char *path, uv_connection_cb on_connection,
                             char **error)
 {
-    const char *obstacle = vacate(path);
+    const char *obstacle = free_path(path);
     if (obstacle)
         return refuse(path, obstacle, error);
 
-    /* Nobody can connect before the listen, so the mode is right from the first. */
+    /* Nobody can connect before the listen, so the mode is right from the start. */
     mqrt_stream *stream = mqrt_stream_new(loop, UV_NAMED_PIPE, NULL, NULL);
     int status = uv_pipe_bind(&stream->pipe, path);
     if (status == 0 && chmod(path, S_IRUSR | S_IWUSR) < 0)

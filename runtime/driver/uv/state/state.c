@@ -1,31 +1,8 @@
-/* The Lua state of a task that is a thread: its memory cap, its modules and its `print`. */
-#include "driver/uv/process.h"
+/* A Lua state's heap and memory limit, its modules, and its `print`. */
+#include "driver/uv/state/state.h"
 
 #include <lauxlib.h>
 #include <lualib.h>
-
-/* Declared here, since this table is their only use from C. */
-int luaopen_mqrt_native_json(lua_State *L), luaopen_mqrt_native_message(lua_State *L),
-    luaopen_mqrt_native_msgpack(lua_State *L), luaopen_mqrt_native_shared(lua_State *L),
-    luaopen_mqrt_native_sim(lua_State *L), luaopen_mqrt_native_wire(lua_State *L),
-    luaopen_mqrt_native_notify(lua_State *L), luaopen_mqrt_native_disk(lua_State *L),
-    luaopen_mqrt_native_base64(lua_State *L), luaopen_mqrt_native_caller(lua_State *L);
-
-static const luaL_Reg MODULES[] = {
-    {"mqrt.native.base64", luaopen_mqrt_native_base64},
-    {"mqrt.native.caller", luaopen_mqrt_native_caller},
-    {"mqrt.native.disk", luaopen_mqrt_native_disk},
-    {"mqrt.native.json", luaopen_mqrt_native_json},
-    {"mqrt.native.message", luaopen_mqrt_native_message},
-    {"mqrt.native.msgpack", luaopen_mqrt_native_msgpack},
-    {"mqrt.native.notify", luaopen_mqrt_native_notify},
-    {"mqrt.native.services", luaopen_mqrt_native_services},
-    {"mqrt.native.shared", luaopen_mqrt_native_shared},
-    {"mqrt.native.sim", luaopen_mqrt_native_sim},
-    {"mqrt.native.system", luaopen_mqrt_native_system},
-    {"mqrt.native.wire", luaopen_mqrt_native_wire},
-    {NULL, NULL},
-};
 
 /* The collector frees messages in bursts that overflow malloc's own small caches, so a state keeps
  * some freed blocks, in lists by size. AddressSanitizer must see every free. */
@@ -105,11 +82,6 @@ void mqrt_state_limit(lua_State *L, size_t bytes)
     heap_of(L)->max_bytes = bytes;
 }
 
-mqrt_process *mqrt_state_process(lua_State *L)
-{
-    return heap_of(L)->task->host->context;
-}
-
 /* One write for the whole line, so that workers' lines never mix. It is flushed, and checked,
  * before the message is committed. */
 static int print_line(lua_State *L)
@@ -139,22 +111,22 @@ static void prepend_path(lua_State *L, const char *field, const char *prefix)
 
 static int open_libraries(lua_State *L)
 {
-    const mqrt_library *library = &mqrt_state_process(L)->library;
+    const mqrt_library *library = lua_touserdata(L, 1);
     luaL_openlibs(L);
     lua_register(L, "print", print_line);
-    mqrt_os_mend(L);
+    mqrt_os_install(L);
     lua_getglobal(L, "package");
     prepend_path(L, "path", library->lua_path);
     prepend_path(L, "cpath", library->c_path);
     lua_getfield(L, -1, "preload");
-    luaL_setfuncs(L, MODULES, 0);
+    luaL_setfuncs(L, lua_touserdata(L, 2), 0);
     mqrt_library_preload(L);
-    /* Most of a worker's garbage is messages, which die young. */
+    /* Most of a worker's garbage is messages, which are short-lived. */
     lua_gc(L, LUA_GCGEN, 0, 0);
     return 0;
 }
 
-lua_State *mqrt_state_new(mqrt_task *task)
+lua_State *mqrt_state_new(mqrt_task *task, const mqrt_library *library, const luaL_Reg *modules)
 {
     heap *self = MQRT_NEW(heap);
     *self = (heap){.task = task, .max_bytes = SIZE_MAX};
@@ -164,7 +136,9 @@ lua_State *mqrt_state_new(mqrt_task *task)
         return NULL;
     }
     lua_pushcfunction(L, open_libraries);
-    if (lua_pcall(L, 0, 0, 0) == LUA_OK)
+    lua_pushlightuserdata(L, (void *)library);
+    lua_pushlightuserdata(L, (void *)modules);
+    if (lua_pcall(L, 2, 0, 0) == LUA_OK)
         return L;
     mqrt_state_free(L);
     return NULL;

@@ -9,8 +9,8 @@
 typedef struct mqrt_watch mqrt_watch;
 typedef void mqrt_watch_fn(void *context);
 
-/* `changed` is called after any change in a folder. NULL if the system has no inotify instance to
- * spare. */
+/* `changed` is called after any change in a folder. NULL if the system has no free inotify
+ * instance. */
 mqrt_watch *mqrt_watch_new(uv_loop_t *loop, mqrt_watch_fn *changed, void *context);
 
 /* Watches these folders in place of any others. One that cannot be watched is skipped. */

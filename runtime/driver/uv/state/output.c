@@ -1,6 +1,7 @@
 /* What scripts write: standard output, and the files that they open. Both are flushed before a
- * message is committed. A failure lasts, because the dropped bytes may have been any worker's. */
-#include "driver/uv/process.h"
+ * message is committed. A failure is permanent, because the dropped bytes may have been any
+ * worker's. */
+#include "driver/uv/state/state.h"
 
 #include <errno.h>
 #include <poll.h>
@@ -43,7 +44,7 @@ static void fail(const char *file_name, int error)
 
 static void note_reported(const open_file *file, int error)
 {
-    if (file->is_pipe) /* A script may well start another reader, and write again. */
+    if (file->is_pipe) /* A script may start another reader, and write again. */
         return;
     reported.error = error;
     snprintf(reported.name, sizeof reported.name, "%s", file->name);

@@ -1,6 +1,6 @@
 /* mqrt's own Lua modules are compiled into the command. Compiling them would be most of what a
- * start or a reload costs, and the files on the disk may be another release's by then. */
-#include "driver/uv/process.h"
+ * start or a reload costs, and the files on the disk may have been upgraded meanwhile. */
+#include "driver/uv/state/state.h"
 
 #include <lauxlib.h>
 

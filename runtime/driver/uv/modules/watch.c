@@ -1,4 +1,4 @@
-#include "driver/uv/watch.h"
+#include "driver/uv/modules/watch.h"
 
 #include "base/str.h"
 #include "base/vec.h"

@@ -1,4 +1,4 @@
-#include "driver/uv/stream.h"
+#include "driver/uv/net/stream.h"
 
 #include <stdlib.h>
 

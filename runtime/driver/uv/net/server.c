@@ -1,9 +1,9 @@
 /* A sandbox on real ports: a listener for each node. The sandbox is run just before the loop
  * sleeps, so everything that one turn of the loop fed it is answered together. */
-#include "driver/uv/net.h"
+#include "driver/uv/net/net.h"
 
 #include "base/list.h"
-#include "driver/uv/address.h"
+#include "driver/uv/net/address.h"
 #include "remoting/wire/reader.h"
 
 #include <stdio.h>
@@ -26,8 +26,8 @@ typedef struct session {
 } session;
 
 struct mqrt_server {
-    uv_prepare_t pump;
-    uv_timer_t alarm; /* It only wakes the loop. Its close frees the server. */
+    uv_prepare_t before_sleep;
+    uv_timer_t wake_timer; /* It only wakes the loop. Its close frees the server. */
     mqrt_sandbox *sandbox;
     port ports[1 + MAX_BROKERS]; /* The name server's is first. */
     size_t port_count;
@@ -119,32 +119,32 @@ static void flush(mqrt_server *server)
         mqrt_client_write(s->client, &s->unsent);
 }
 
-static void on_alarm(uv_timer_t *alarm)
+static void on_wake_timer(uv_timer_t *wake_timer)
 {
-    (void)alarm;
+    (void)wake_timer;
 }
 
-static void set_alarm(mqrt_server *server, int64_t due_us)
+static void set_wake_timer(mqrt_server *server, int64_t due_us)
 {
     if (due_us == MQRT_NEVER) {
-        uv_timer_stop(&server->alarm);
+        uv_timer_stop(&server->wake_timer);
         return;
     }
     int64_t now_us = read_clock().steady_us;
-    uv_update_time(server->alarm.loop);
-    uv_timer_start(&server->alarm, on_alarm,
+    uv_update_time(server->wake_timer.loop);
+    uv_timer_start(&server->wake_timer, on_wake_timer,
                    due_us > now_us ? (uint64_t)(due_us - now_us + 999) / 1000 : 0, 0);
 }
 
-static void on_pump(uv_prepare_t *pump)
+static void on_before_sleep(uv_prepare_t *before_sleep)
 {
-    mqrt_server *server = MQRT_OWNER(pump, mqrt_server, pump);
+    mqrt_server *server = MQRT_OWNER(before_sleep, mqrt_server, before_sleep);
     mqrt_sandbox *sandbox = mqrt_server_sandbox(server);
     mqrt_sandbox_run(sandbox);
     for (mqrt_sandbox_effect effect; mqrt_sandbox_next_effect(sandbox, &effect);)
         perform(server, &effect);
     flush(server);
-    set_alarm(server, mqrt_sandbox_deadline(sandbox));
+    set_wake_timer(server, mqrt_sandbox_deadline(sandbox));
 }
 
 /* ---- The server ----------------------------------------------------------------------------- */
@@ -161,7 +161,7 @@ static port *open_port(mqrt_server *server, const char *address, char **error)
         .closed = on_closed,
         .context = at,
     };
-    *at = (port){server, mqrt_listener_new(server->pump.loop, &options, error), NULL};
+    *at = (port){server, mqrt_listener_new(server->before_sleep.loop, &options, error), NULL};
     if (!at->listener)
         return NULL;
     server->port_count++;
@@ -199,9 +199,9 @@ mqrt_server *mqrt_server_new(uv_loop_t *loop, const char *address, size_t broker
     }
     mqrt_server *server = MQRT_NEW(mqrt_server);
     server->sandbox = mqrt_sandbox_new(options, read_clock());
-    uv_timer_init(loop, &server->alarm);
-    uv_prepare_init(loop, &server->pump);
-    uv_prepare_start(&server->pump, on_pump);
+    uv_timer_init(loop, &server->wake_timer);
+    uv_prepare_init(loop, &server->before_sleep);
+    uv_prepare_start(&server->before_sleep, on_before_sleep);
     if (open_ports(server, address ? address : "0", broker_count, error))
         return server;
     mqrt_server_close(server);
@@ -213,14 +213,15 @@ const char *mqrt_server_address(const mqrt_server *server)
     return mqrt_listener_address(server->ports[0].listener);
 }
 
-static void on_alarm_closed(uv_handle_t *alarm)
+static void on_wake_timer_closed(uv_handle_t *wake_timer)
 {
-    free(MQRT_OWNER(alarm, mqrt_server, alarm));
+    free(MQRT_OWNER(wake_timer, mqrt_server, wake_timer));
 }
 
-static void on_pump_closed(uv_handle_t *pump)
+static void on_before_sleep_closed(uv_handle_t *before_sleep)
 {
-    uv_close((uv_handle_t *)&MQRT_OWNER(pump, mqrt_server, pump)->alarm, on_alarm_closed);
+    uv_close((uv_handle_t *)&MQRT_OWNER(before_sleep, mqrt_server, before_sleep)->wake_timer,
+             on_wake_timer_closed);
 }
 
 void mqrt_server_close(mqrt_server *server)
@@ -230,5 +231,5 @@ void mqrt_server_close(mqrt_server *server)
     for (size_t i = 0; i < server->port_count; i++)
         mqrt_listener_close(server->ports[i].listener);
     mqrt_sandbox_free(server->sandbox);
-    uv_close((uv_handle_t *)&server->pump, on_pump_closed);
+    uv_close((uv_handle_t *)&server->before_sleep, on_before_sleep_closed);
 }

@@ -1,16 +1,17 @@
-/* The core's connections. Each is dialled, shakes hands if there is TLS, and is then open. It ends
- * in one of two ways: the core closes it and hears nothing, or it fails and the core hears once. */
-#include "driver/uv/net.h"
+/* The core's connections. Each connects, does the TLS handshake if there is one, and is then open.
+ * It ends in one of two ways: the core closes it and is not told, or it fails and the core is told
+ * once. */
+#include "driver/uv/net/net.h"
 
 #include "base/list.h"
 #include "base/vec.h"
-#include "driver/uv/dial.h"
+#include "driver/uv/net/dial.h"
 #include "remoting/wire/reader.h"
 
-/* So that a peer that vanished without a word is found out, and a NAT keeps its mapping. */
+/* So that a peer that disappeared without closing is detected, and a NAT keeps its mapping. */
 enum { KEEPALIVE_S = 30 };
 
-/* Frames are handed to the core together, since each visit may put a worker to sleep on the lock.
+/* Frames are handed to the core together, because each use of the lock may block a worker.
  * Until then they are in no budget, so there is a limit. */
 enum { UNDELIVERED_MAX_BYTES = 512 << 10 };
 
@@ -26,7 +27,7 @@ typedef struct connection {
     mqrt_buf unsent;
     bool open;     /* The core has been told so. */
     bool answered; /* A frame has come. */
-    char *failure; /* Why it has failed, while the core has yet to hear. */
+    char *failure; /* Why it has failed, until the core has been told. */
 } connection;
 
 typedef struct arrival {
@@ -39,7 +40,7 @@ struct mqrt_net {
     mqrt_net_hooks hooks;
     const mqrt_tls_library *tls; /* NULL for plain TCP. */
     mqrt_tls_context *tls_context;
-    mqrt_list connections; /* One to a server, so few. */
+    mqrt_list connections; /* One for each server, so the list is short. */
     mqrt_dial_history dialled;
     MQRT_VEC(arrival) undelivered;
     size_t undelivered_bytes;
@@ -52,7 +53,7 @@ void mqrt_net_deliver(mqrt_net *net, mqrt_core *core)
     net->undelivered.count = net->undelivered_bytes = 0;
 }
 
-static void hang_up(connection *c)
+static void close_socket(connection *c)
 {
     mqrt_dial_cancel(c->dial);
     mqrt_stream_close(c->stream);
@@ -62,7 +63,7 @@ static void hang_up(connection *c)
 
 static void connection_free(connection *c)
 {
-    hang_up(c);
+    close_socket(c);
     mqrt_list_remove(&c->link);
     if (c->tls)
         c->net->tls->session_free(c->tls);
@@ -88,17 +89,17 @@ static void report_failures(uv_timer_t *reporter)
     net->hooks.leave(net->hooks.context);
 }
 
-/* The connection stays in memory until the loop next turns, so callers need take no care. */
+/* The connection stays in memory until the loop next turns, so callers may still use it. */
 static void fail(connection *c, const char *why)
 {
     if (c->failure)
         return;
     c->failure = mqrt_strdup(why);
-    hang_up(c);
+    close_socket(c);
     uv_timer_start(&c->net->reporter, report_failures, 0, 0);
 }
 
-/* A server that disagrees about TLS hangs up without saying why, so offer the likely reason. */
+/* A server that disagrees about TLS closes without saying why, so suggest the likely reason. */
 static const char *likely_cause(const connection *c)
 {
     if (c->answered)
@@ -160,7 +161,7 @@ static void announce_open(connection *c)
     hooks->leave(hooks->context);
 }
 
-static void cut_frames(connection *c, size_t bytes)
+static void split_frames(connection *c, size_t bytes)
 {
     mqrt_net *net = c->net;
     mqrt_reader_filled(c->reader, bytes);
@@ -187,7 +188,7 @@ static void advance_tls(connection *c)
         size_t bytes = c->net->tls->read(c->tls, space, room);
         if (!bytes)
             break;
-        cut_frames(c, bytes);
+        split_frames(c, bytes);
     }
     transmit_tls(c);
 }
@@ -214,7 +215,7 @@ static void on_read(uv_stream_t *stream, ssize_t result, const uv_buf_t *space)
         c->net->tls->filled(c->tls, (size_t)result);
         advance_tls(c);
     } else {
-        cut_frames(c, (size_t)result);
+        split_frames(c, (size_t)result);
     }
     if (mqrt_reader_error(c->reader))
         fail(c, mqrt_reader_error(c->reader));

@@ -3,8 +3,8 @@
 #define MQRT_DIAL_H
 
 #include "base/vec.h"
-#include "driver/uv/address.h"
-#include "driver/uv/stream.h"
+#include "driver/uv/net/address.h"
+#include "driver/uv/net/stream.h"
 
 typedef struct mqrt_dial mqrt_dial;
 

@@ -16,7 +16,7 @@ typedef struct mqrt_stream {
         uv_tcp_t tcp;
         uv_pipe_t pipe;
     };
-    void *owner;                   /* NULL once closed: a callback that comes later must look. */
+    void *owner;                   /* NULL once closed: a later callback must check it. */
     mqrt_stream_broken_fn *broken; /* Told, from the loop, of a write that failed. */
 } mqrt_stream;
 

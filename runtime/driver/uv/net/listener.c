@@ -1,10 +1,10 @@
-/* Listeners and their clients. A client is live, then perhaps leaving (its last bytes are going
- * out) or doomed (its owner hears on the next turn of the loop), then gone. */
-#include "driver/uv/net.h"
+/* Listeners and their clients. A client is open, then perhaps leaving (its last bytes are going
+ * out) or failed (its owner is told on the next turn of the loop), then gone. */
+#include "driver/uv/net/net.h"
 
 #include "base/list.h"
-#include "driver/uv/address.h"
-#include "driver/uv/bind.h"
+#include "driver/uv/net/address.h"
+#include "driver/uv/net/bind.h"
 
 #include <stdlib.h>
 
@@ -23,11 +23,11 @@ struct mqrt_client {
     uv_timer_t timer; /* Ends the client when it fires. Its close frees the client. */
     mqrt_link link;
     mqrt_listener *listener;
-    mqrt_stream *stream; /* NULL once doomed or gone. */
+    mqrt_stream *stream; /* NULL once failed or gone. */
     uint64_t id;
     void *data;
     mqrt_buf input;
-    bool forgotten; /* Its owner has closed it, or has been told. */
+    bool is_reported; /* Its owner has closed it, or has been told. */
 };
 
 /* ---- Ending a client ------------------------------------------------------------------------ */
@@ -39,7 +39,7 @@ static void on_client_closed(uv_handle_t *timer)
     free(client);
 }
 
-static void hang_up(mqrt_client *client)
+static void close_socket(mqrt_client *client)
 {
     mqrt_stream_close(client->stream);
     client->stream = NULL;
@@ -49,17 +49,17 @@ static void destroy(mqrt_client *client)
 {
     if (!client->link.list)
         return;
-    client->forgotten = true;
-    hang_up(client);
+    client->is_reported = true;
+    close_socket(client);
     mqrt_list_remove(&client->link);
     uv_close((uv_handle_t *)&client->timer, on_client_closed);
 }
 
 static void tell_owner(mqrt_client *client)
 {
-    if (client->forgotten)
+    if (client->is_reported)
         return;
-    client->forgotten = true;
+    client->is_reported = true;
     const mqrt_listener_options *options = &client->listener->options;
     if (options->closed)
         options->closed(options->context, client);
@@ -72,16 +72,16 @@ static void on_expired(uv_timer_t *timer)
     destroy(client);
 }
 
-static void doom(mqrt_client *client)
+static void fail(mqrt_client *client)
 {
-    hang_up(client);
+    close_socket(client);
     uv_timer_start(&client->timer, on_expired, 0, 0);
 }
 
 static void on_broken(void *client, int status)
 {
     (void)status;
-    doom(client);
+    fail(client);
 }
 
 static void on_drained(uv_shutdown_t *request, int status)
@@ -110,13 +110,13 @@ static void leave(mqrt_client *client)
 
 void mqrt_client_close(mqrt_client *client)
 {
-    if (client->forgotten)
+    if (client->is_reported)
         return;
-    client->forgotten = true;
+    client->is_reported = true;
     leave(client);
 }
 
-/* ---- A live client -------------------------------------------------------------------------- */
+/* ---- An open client-------------------------------------------------------------------------- */
 
 uint64_t mqrt_client_id(const mqrt_client *client)
 {
@@ -140,11 +140,11 @@ void **mqrt_client_data(mqrt_client *client)
 
 void mqrt_client_write(mqrt_client *client, mqrt_buf *bytes)
 {
-    if (client->stream && !client->forgotten) {
+    if (client->stream && !client->is_reported) {
         size_t waiting = uv_stream_get_write_queue_size(&client->stream->stream);
         if (waiting > client->listener->options.max_output_bytes ||
             mqrt_stream_write(client->stream, bytes) < 0)
-            doom(client);
+            fail(client);
     }
     mqrt_buf_deinit(bytes);
 }
@@ -165,10 +165,10 @@ static void receive(mqrt_client *client, mqrt_str input)
     }
     const mqrt_listener_options options = client->listener->options; /* The hook may close it. */
     size_t used = options.received(options.context, client, input);
-    if (client->stream && !client->forgotten) {
+    if (client->stream && !client->is_reported) {
         MQRT_CHECK(used <= input.size);
         if (input.size - used > options.max_input_bytes)
-            doom(client);
+            fail(client);
         else if (!used && earlier.size)
             client->input = mqrt_buf_take(&earlier);
         else if (used < input.size)
@@ -206,7 +206,7 @@ static void on_connection(uv_stream_t *server, int status)
 {
     mqrt_listener *listener = ((mqrt_stream *)server)->owner;
     if (status < 0)
-        return; /* Out of descriptors, libuv has turned the client away. */
+        return; /* With no descriptors left, libuv has refused the client. */
     mqrt_client *client = MQRT_NEW(mqrt_client);
     *client = (mqrt_client){.listener = listener, .id = ++listener->last_id};
     client->stream = mqrt_stream_new(server->loop, server->type, client, on_broken);
@@ -252,7 +252,7 @@ mqrt_client *mqrt_listener_find(mqrt_listener *listener, uint64_t id)
 {
     MQRT_LIST_EACH (client, listener->clients, mqrt_client, link) {
         if (client->id == id)
-            return client->forgotten ? NULL : client;
+            return client->is_reported ? NULL : client;
     }
     return NULL;
 }

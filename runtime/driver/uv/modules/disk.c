@@ -1,6 +1,7 @@
 /* `mqrt.native.disk`: what Lua's own files lack for keeping state. These block the caller's thread,
  * and give their results as the `io` library does. */
 #include "base/base.h"
+#include "driver/uv/modules/modules.h"
 
 #include <lauxlib.h>
 #include <sys/stat.h>

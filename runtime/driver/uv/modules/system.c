@@ -1,6 +1,7 @@
 /* `mqrt.native.system`. These run on the caller's own thread, and some of them block it. */
 #include "bindings/convert.h"
-#include "driver/uv/process.h"
+#include "driver/uv/modules/modules.h"
+#include "driver/uv/state/state.h"
 
 #include <errno.h>
 #include <limits.h>

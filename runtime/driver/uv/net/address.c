@@ -1,4 +1,4 @@
-#include "driver/uv/address.h"
+#include "driver/uv/net/address.h"
 
 #include <stdio.h>
 #include <uv.h>

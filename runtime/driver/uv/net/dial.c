@@ -1,4 +1,4 @@
-#include "driver/uv/dial.h"
+#include "driver/uv/net/dial.h"
 
 #include <stdio.h>
 #include <stdlib.h>
