@@ -87,34 +87,8 @@ static int task_abandon_calls(lua_State *L)
     return 0;
 }
 
-static int task_outcome(lua_State *L)
-{
-    const mqrt_pending *pending =
-        mqrt_slots_get(&mqrt_task_self(L)->scheduler.calls, (uint64_t)luaL_checkinteger(L, 1));
-    lua_pushboolean(L, pending && pending->outcome);
-    if (!pending || !pending->outcome)
-        return 1;
-    if (!pending->outcome->error)
-        return 1 + pending->push(L, pending->outcome);
-    luaL_pushfail(L);
-    lua_pushstring(L, pending->outcome->error);
-    return 3;
-}
-
-static int task_forget(lua_State *L)
-{
-    mqrt_task *task = mqrt_task_self(L);
-    mqrt_pending *pending = mqrt_slots_get(&task->scheduler.calls, (uint64_t)luaL_checkinteger(L, 1));
-    mqrt_host_enter(task->host);
-    if (pending)
-        mqrt_pending_free(pending);
-    mqrt_host_leave(task->host);
-    return 0;
-}
-
 const luaL_Reg mqrt_bind_call[] = {
-    {"outcome", task_outcome},
-    {"forget", task_forget},
+
     {"send", task_send},
     {"await", task_await},
     {"await_any", task_await_any},

@@ -175,7 +175,7 @@ describe("the offset file of a broadcasting member", function()
     cluster.client:send("prices", { "8" })
     member:wait_lines(8)
     assert.equal(1, member:stop())
-    assert.matches("was not saved, so some messages will come again", member.stderr)
+    assert.matches("was not saved, so some messages will be delivered again", member.stderr)
   end)
 
   it("holds up neither messages nor reloads while the disk hangs", function()

@@ -164,11 +164,14 @@ describe("a consumer's options", function()
   it("are refused, with the reason, when they make no sense together", function()
     assert_refuses {
       { { run = noop }, "only one of" },
-      { { allocate = "broker", orderly = true }, 'orderly cannot go with allocate = "broker": POP' },
-      { { allocate = "broker", mode = "broadcasting" }, 'allocate cannot go with mode = "broadcasting"' },
-      { { allocate = "broker", to = "last" }, "to cannot go with" },
-      { { allocate = "broker", resume = noop }, "resume cannot go with" },
-      { { allocate = "broker", run = noop, handler = NONE }, "run cannot go with" },
+      { { allocate = "broker", orderly = true }, 'orderly cannot be used with allocate = "broker": POP' },
+      {
+        { allocate = "broker", mode = "broadcasting" },
+        'allocate cannot be used with mode = "broadcasting"',
+      },
+      { { allocate = "broker", to = "last" }, "to cannot be used with" },
+      { { allocate = "broker", resume = noop }, "resume cannot be used with" },
+      { { allocate = "broker", run = noop, handler = NONE }, "run cannot be used with" },
       { { allocate = strategies.sticky, mode = "peek" }, "every member reads every queue" },
       { { mode = "peek", resume = noop }, "stores no offset" },
       { { mode = "peek", max_retries = 1 }, "retries nothing" },
@@ -176,7 +179,7 @@ describe("a consumer's options", function()
       { { batch_size = 8 }, "use batch_handler" },
       { { batch_wait = 1 }, "use batch_handler" },
       { { run = noop, handler = NONE, orderly = "key" }, "polls whole queues" },
-      { { run = noop, handler = NONE, max_retries = 1 }, "does not commit comes again" },
+      { { run = noop, handler = NONE, max_retries = 1 }, "uncommitted messages are delivered again" },
       { { from = "-1h", to = "-2h" }, "to is earlier than from" },
     }
   end)

@@ -62,22 +62,22 @@ end
 local function find_conflict(c)
   local alone = c.mode == "broadcasting" or c.mode == "peek"
   local by_broker = c.allocate == "broker"
-  local not_by_broker = 'cannot go with allocate = "broker": '
+  local not_by_broker = 'cannot be used with allocate = "broker": '
   local ends_early = type(c.from) == "table" and type(c.to) == "table" and c.to.time < c.from.time
   for _, rule in ipairs {
     {
       "allocate",
       alone,
-      ('cannot go with mode = "%s", in which every member reads every queue'):format(c.mode),
+      ('cannot be used with mode = "%s", in which every member reads every queue'):format(c.mode),
     },
     { "orderly", by_broker, not_by_broker .. "POP shares a queue among members, so no order holds" },
     { "resume", by_broker, not_by_broker .. "under POP the broker keeps the offsets" },
     { "to", by_broker, not_by_broker .. "under POP no member can tell where a queue ends" },
     { "run", by_broker, not_by_broker .. "under POP there is no offset to commit or seek" },
-    { "resume", c.mode == "peek", 'cannot go with mode = "peek", which stores no offset' },
-    { "max_retries", c.mode == "peek", 'cannot go with mode = "peek", which retries nothing' },
-    { "max_retries", c.run, "cannot go with run: what a pull consumer does not commit comes again" },
-    { "orderly", c.run and c.orderly == "key", '= "key" cannot go with run, which polls whole queues' },
+    { "resume", c.mode == "peek", 'cannot be used with mode = "peek", which stores no offset' },
+    { "max_retries", c.mode == "peek", 'cannot be used with mode = "peek", which retries nothing' },
+    { "max_retries", c.run, "cannot be used with run: uncommitted messages are delivered again" },
+    { "orderly", c.run and c.orderly == "key", '= "key" cannot be used with run, which polls whole queues' },
     { "key", c.orderly ~= "key", 'has no effect without orderly = "key"' },
     { "batch_size", c.handler, "has no effect on handler; use batch_handler" },
     { "batch_wait", c.handler, "has no effect on handler; use batch_handler" },

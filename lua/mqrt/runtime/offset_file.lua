@@ -143,7 +143,7 @@ function offset_file.decode(bytes, path)
     return nil, err
   end
   local function damaged(problem)
-    return nil, ("%s is damaged (%s); mend it, or delete it to start at `from`"):format(path, problem)
+    return nil, ("%s is damaged (%s); repair it, or delete it to start at `from`"):format(path, problem)
   end
   local parsed, contents = pcall(json.decode, text)
   if not parsed then

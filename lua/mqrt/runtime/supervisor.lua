@@ -137,7 +137,7 @@ function Supervisor:read_news()
     elseif item == "refused" then
       self:fail(2, "the cluster cannot run the script as it is written")
     elseif item == "unsaved" then
-      self:fail(1, "a last commit failed, so some messages will come again")
+      self:fail(1, "a last commit failed, so some messages will be delivered again")
     end
     self:emit(item)
   end
@@ -268,7 +268,7 @@ function Supervisor:hand_over()
     return self.news.stopped
   end, self.pool:longest "handoff_timeout" + STOP_MARGIN_SECONDS)
   if not stopped then
-    self:fail(1, "the hand-over did not end, so some messages may come again")
+    self:fail(1, "the hand-over did not end, so some messages may be delivered again")
   end
 end
 

@@ -21,10 +21,6 @@ end
 
 world.of_task = current_world
 
-function tasks.await(task, call)
-  return task.await(call)
-end
-
 ---Begins a send. Raises if the topic's name or the message is wrong.
 ---@param task mqrt.Task
 ---@param topic string As scripts name it.

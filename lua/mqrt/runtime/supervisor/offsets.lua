@@ -105,7 +105,7 @@ function Saver:open()
     self:check_cluster(answer.contents.namesrv)
     restore(supervisor, self.group, answer.contents)
   end
-  local text = answer.contents and "going on from the offsets in %s" or "keeping offsets in a new file, %s"
+  local text = answer.contents and "continuing from the offsets in %s" or "keeping offsets in a new file, %s"
   supervisor.task.log("info", text:format(self.path))
   return true
 end
@@ -166,7 +166,10 @@ function Saver:close()
   end, DISK_TIMEOUT_SECONDS)
   local failure = not in_time and "the disk does not answer" or self.failure
   if failure then
-    supervisor:fail(1, ("%s was not saved, so some messages will come again: %s"):format(self.path, failure))
+    supervisor:fail(
+      1,
+      ("%s was not saved, so some messages will be delivered again: %s"):format(self.path, failure)
+    )
   end
   supervisor.task.post(self.writer, "quit")
   supervisor:wait(function()

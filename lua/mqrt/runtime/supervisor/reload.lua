@@ -74,7 +74,7 @@ function reload.run(supervisor, script, allow_resubscribe)
   if err then
     new:stop()
     reloads.failed, reloads.last_error = reloads.failed + 1, err
-    supervisor.task.log("error", "reload failed, and the old version goes on: " .. err)
+    supervisor.task.log("error", "reload failed, and the old version keeps running: " .. err)
   else
     take_over(supervisor, new, allow_resubscribe)
     reloads.done, reloads.last_error = reloads.done + 1, nil

@@ -221,7 +221,7 @@ function pull_consumer.run(worker)
     task.rollback()
     if err and not state.exit_code then
       backoff = task.clock() - began > LAST_BACKOFF and FIRST_BACKOFF or backoff
-      task.log("error", err .. "; what it had not committed comes again")
+      task.log("error", err .. "; its uncommitted messages will be delivered again")
       back_off(worker, backoff)
       backoff = math.min(backoff * 2, LAST_BACKOFF)
     end

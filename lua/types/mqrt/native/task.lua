@@ -336,7 +336,8 @@ function PolicyJob:origin() end
 ---@param position mqrt.Position?
 function PolicyJob:start_at(position) end
 
--- Calls; see runtime/core/call.h
+-- Calls; see runtime/core/call.h. A call belongs to the fiber that started it, or that last awaited it. It is
+-- abandoned when that fiber ends.
 
 ---@class mqrt.Reply
 ---@field code integer

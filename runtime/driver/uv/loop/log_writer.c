@@ -64,7 +64,7 @@ static void report_dropped(mqrt_log_writer *writer)
 {
     size_t count = writer->dropped;
     pthread_mutex_unlock(&writer->lock);
-    char *text = mqrt_format("%zu lines of the log were dropped, since standard error was not "
+    char *text = mqrt_format("%zu lines of the log were dropped, because standard error was not "
                              "being read and the limit of 1 MiB was waiting",
                              count);
     mqrt_host_log(writer->host, MQRT_ERROR, mqrt_str_of(text));
