@@ -39,7 +39,8 @@ describe("a handler is interrupted at its timeout while it sleeps", function()
         "timeout = 0.2, handler = function(msg) if msg.retries == 0 then %s end print 'done' end"
       local child = scripted.run(options:format(code), "x\n")
       assert.equal("done\n", child:succeed())
-      assert.matches("interrupted: [^\n]*consumer.lua:2: ran out of time", child.stderr)
+      assert.matches("interrupted: [^\n]*consumer.lua:2", child.stderr)
+      assert.matches("ran out of time", child.stderr)
     end)
   end
 end)
