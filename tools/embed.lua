@@ -1,5 +1,5 @@
 -- lua5.4 tools/embed.lua FILE...: prints C source that holds those modules of lua/, compiled.
--- runtime/driver/uv/library.c gives them to `require`.
+-- runtime/driver/uv/state/library.c gives them to `require`.
 
 local PIECE_BYTES = 100
 
@@ -12,7 +12,7 @@ local function literal(bytes)
   return '"' .. escaped .. '"'
 end
 
-print '#include "driver/uv/process.h"\n\nconst mqrt_module mqrt_library_modules[] = {'
+print '#include "driver/uv/state/state.h"\n\nconst mqrt_module mqrt_library_modules[] = {'
 for _, path in ipairs(arg) do
   local stem = assert(path:match "^lua/(.*)%.lua$", path)
   local file <close> = assert(io.open(path))

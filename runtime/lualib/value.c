@@ -2,11 +2,12 @@
 
 #include <stdlib.h>
 
-/* Whether a chunk belongs to mqrt's own Lua library, in a checkout or installed. */
+/* Whether a chunk belongs to mqrt's own Lua library, built in, in a checkout or installed. */
 static bool is_library(mqrt_str source)
 {
-    return mqrt_str_has(source, "lua/mqrt.lua") || mqrt_str_has(source, "lua/mqrt/") ||
-           mqrt_str_has(source, "5.4/mqrt.lua") || mqrt_str_has(source, "5.4/mqrt/");
+    return mqrt_str_starts(source, "@builtin:") || mqrt_str_has(source, "lua/mqrt.lua") ||
+           mqrt_str_has(source, "lua/mqrt/") || mqrt_str_has(source, "5.4/mqrt.lua") ||
+           mqrt_str_has(source, "5.4/mqrt/");
 }
 
 /* The library only passes on a script's values, so an error points to the first caller outside the
