@@ -64,7 +64,7 @@ for _, version in ipairs(rocketmq.VERSIONS) do
       local book = ledger.new():expect(10, 50)
       assert_each_once(book, book:follow(start()))
       for _, pull in ipairs(net:requests(on_topic "pull")) do
-        assert.is_true(tonumber(pull.ext.queueOffset) >= 50)
+        assert.is_true(tonumber(pull.ext.queueOffset) >= 49) -- It reads 49 to recognize the log later.
       end
     end)
 
