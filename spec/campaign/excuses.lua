@@ -82,11 +82,10 @@ function Excuses:log_replaced(queue, kept)
   end
 end
 
+--- Even a member that has given up the queue may have a commit on its way.
 function Excuses:topic_made_again(queue)
   for _, member in ipairs(self.cluster.members) do
-    if held_by(member, queue) or not member:is_running() then -- Its commits may still be on their way.
-      self.unaware[key_of(member.id, queue)] = math.floor(self.cluster:now() * 1000)
-    end
+    self.unaware[key_of(member.id, queue)] = math.floor(self.cluster:now() * 1000)
   end
 end
 
@@ -126,11 +125,11 @@ end
 
 -- ---- An unknown start ----
 
---- A member stores an offset. `first_known` is the first message after the earliest start that it can know.
-function Excuses:start_stored(queue, first_known)
+--- A member stores an offset. `start` is the earliest start that it can know, in epoch seconds.
+function Excuses:start_stored(queue, start)
   if not self.cluster:offset("billing", queue) then
     self:excuse(queue, 0, select(2, self.cluster:range(queue)) - 1, function(message)
-      return tonumber(message.body) < first_known
+      return message.stored_ms <= start * 1000
     end)
   end
 end

@@ -23,8 +23,7 @@ function Referee.new(plan, cluster)
     deleted = {}, -- By topic and broker.
     heartbeats = {}, -- By member id and broker.
     began = cluster:now(),
-    sent_count = 0,
-    first_known = {}, -- By topic and member: the `time` when it subscribed, and the `first` message since.
+    starts = {}, -- By topic and member: when it subscribed, in epoch seconds.
     told = {}, -- By member and record: the earliest start that a broker has told it, in epoch seconds.
     before = {}, -- By body: the message before it, among those that must keep their order.
     latest = {}, -- By strand: the last such message.
@@ -47,7 +46,6 @@ end
 -- ---- What producers and operators do ----
 
 function Referee:sent(queue, message, is_owed)
-  self.sent_count = self.sent_count + 1
   if is_owed then
     local strand = self:strand(queue, message.sharding_key)
     self.owed[message.body] = queue
@@ -57,9 +55,8 @@ end
 
 function Referee:subscribed(member, topics)
   for _, topic in ipairs(topics) do
-    local known = self.first_known[topic] or {}
-    self.first_known[topic], known[member] =
-      known, known[member] or { first = self.sent_count + 1, time = self.cluster:now() }
+    local known = self.starts[topic] or {}
+    self.starts[topic], known[member] = known, known[member] or self.cluster:now()
   end
 end
 
@@ -145,15 +142,15 @@ function Referee:start_asked(request)
   end)
 end
 
---- The first message that `member` must know to be owed. It knows its own start, and any that a broker has
+--- The earliest start that `member` must know. It knows its own start, and any that a broker has
 --- told it. With no faults, a start that is a second older than its own must have reached the brokers.
-function Referee:first_known_message(topic, member)
-  local starts, known = self.first_known[topic] or {}, math.huge
+function Referee:earliest_known_start(topic, member)
+  local starts, known = self.starts[topic] or {}, math.huge
   local told = (self.told[member] or {})[start_record(topic)] or math.huge
   for other, start in pairs(starts) do
-    local had_time = self.plan.weather == "planned" and start.time + 1 <= starts[member].time
-    if other == member or told <= start.time or had_time and other:is_running() then
-      known = math.min(known, start.first)
+    local had_time = self.plan.weather == "planned" and start + 1 <= starts[member]
+    if other == member or told <= start or had_time and other:is_running() then
+      known = math.min(known, start)
     end
   end
   return known
@@ -165,7 +162,7 @@ local ARRIVED = {}
 function ARRIVED.commit(self, request, queue)
   local name, offset = names.queue(queue), tonumber(request.ext.commitOffset)
   if self.plan.from == "last" and not names.is_retry(queue.topic) then
-    self.excuses:start_stored(queue, self:first_known_message(queue.topic, request.member))
+    self.excuses:start_stored(queue, self:earliest_known_start(queue.topic, request.member))
   end
   self.excuses:used(request.member, queue, offset)
   if self.excuses:takes_old_commit(request.member, queue, offset) then

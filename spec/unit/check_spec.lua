@@ -314,9 +314,12 @@ describe("check", function()
   it("leaves the process as it found it", function()
     local world = require "mqrt.world"
     local before = { print, os.time, world.of_task, debug.gethook() }
-    refusal("clock", mqrt.now, {
+    local function reads_clock()
+      return mqrt.now()
+    end
+    refusal("clock", reads_clock, {
       reload = function()
-        return mqrt.now
+        return reads_clock
       end,
     })
     assert.same(before, { print, os.time, world.of_task, debug.gethook() })
