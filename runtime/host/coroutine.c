@@ -1,4 +1,6 @@
-/* The first upvalue of each function here is the function of Lua's own library that it uses. */
+/* The last upvalue of each function here is the function of Lua's own library that it uses. The
+ * function that `wrap` returns has its coroutine first, as Lua's does: debug hooks, such as that of
+ * `mqrt check`, find the coroutine there. */
 #include "host/coroutine.h"
 
 #include "host/guard.h"
@@ -28,11 +30,11 @@ static int delegate(lua_State *L)
 
 /* The same for `resume` and `close`, which run the coroutine at index 1. That stays there, with
  * the results above it. Returns true if the coroutine has yielded in order to wait. */
-static bool run_coroutine(lua_State *L)
+static bool run_coroutine(lua_State *L, int upvalue)
 {
     mqrt_task *task = mqrt_task_current(L);
     luaL_checkstack(L, 2, NULL);
-    lua_pushvalue(L, lua_upvalueindex(1));
+    lua_pushvalue(L, lua_upvalueindex(upvalue));
     lua_pushvalue(L, 1);
     lua_rotate(L, 2, 2);
     if (!task) {
@@ -80,7 +82,7 @@ static int resume_thread(lua_State *L, int status, lua_KContext is_wrapped)
         lua_settop(L, 1);
         lua_pushboolean(L, false);
         lua_pushliteral(L, "cannot resume non-suspended coroutine");
-    } else if (run_coroutine(L)) {
+    } else if (run_coroutine(L, is_wrapped ? 2 : 1)) {
         mqrt_thread_mark_waiting(thread);
         lua_settop(L, 1);
         return lua_yieldk(L, 0, is_wrapped, resume_thread);
@@ -96,7 +98,7 @@ static int coroutine_resume(lua_State *L)
 
 static int call_wrapped(lua_State *L)
 {
-    lua_pushvalue(L, lua_upvalueindex(2));
+    lua_pushvalue(L, lua_upvalueindex(1));
     lua_insert(L, 1);
     return resume_thread(L, LUA_OK, true);
 }
@@ -120,11 +122,11 @@ static int run_body(lua_State *L)
 static int coroutine_wrap(lua_State *L)
 {
     luaL_checktype(L, 1, LUA_TFUNCTION);
-    lua_pushvalue(L, lua_upvalueindex(1));
     lua_State *thread = lua_newthread(L);
     lua_pushvalue(L, 1);
     lua_pushcclosure(L, run_body, 1);
     lua_xmove(L, thread, 1);
+    lua_pushvalue(L, lua_upvalueindex(1));
     lua_pushcclosure(L, call_wrapped, 2);
     return 1;
 }
@@ -135,7 +137,7 @@ static int coroutine_close(lua_State *L)
 {
     if (mqrt_thread_is_waiting(check_thread(L)))
         return luaL_error(L, "cannot close a normal coroutine");
-    run_coroutine(L);
+    run_coroutine(L, 1);
     return lua_gettop(L) - 1;
 }
 

@@ -249,8 +249,10 @@ bool mqrt_scheduler_run(mqrt_task *task, lua_State *L)
 {
     mqrt_scheduler *self = &task->scheduler;
     wake_fibers(task);
-    for (mqrt_fiber *fiber;
-         (fiber = MQRT_LINKED(mqrt_list_shift(&self->ready), mqrt_fiber, link));) {
+    while (self->ready.first) {
+        /* NOLINTNEXTLINE(clang-analyzer-unix.Malloc): a freed fiber is in no list. */
+        mqrt_fiber *fiber = MQRT_LINKED(self->ready.first, mqrt_fiber, link);
+        mqrt_list_remove(&fiber->link);
         int status = run_fiber(fiber, L);
         if (status == LUA_YIELD)
             continue;

@@ -1,3 +1,5 @@
+local files = require "spec.support.files"
+local process = require "spec.support.process"
 local rocketmq = require "spec.support.rocketmq"
 local scripted = require "spec.support.scripted"
 local waits = require "spec.support.waits"
@@ -43,4 +45,13 @@ describe("a handler is interrupted at its timeout while it sleeps", function()
       assert.matches("ran out of time", child.stderr)
     end)
   end
+end)
+
+describe("mqrt check", function()
+  it("ends a strategy that loops inside a wrapped coroutine", function()
+    local source = "return function() coroutine.wrap(function() while true do end end)() end"
+    local child = process.run_mqrt { "check", files.folder { ["endless.lua"] = source } .. "/endless.lua" }
+    assert.equal(1, child.code)
+    assert.matches("the strategy does not end", child.stdout .. child.stderr)
+  end)
 end)
