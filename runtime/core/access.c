@@ -3,7 +3,7 @@
 #include "core/group.h"
 #include "core/process_queue.h"
 #include "core/route.h"
-#include "core/seat.h"
+#include "core/session.h"
 
 void mqrt_access_free(mqrt_access *access)
 {
@@ -11,17 +11,18 @@ void mqrt_access_free(mqrt_access *access)
     free(access);
 }
 
-static mqrt_access *find(const mqrt_seat *seat, const mqrt_feed *feed)
+static mqrt_access *find(const mqrt_session *session, const mqrt_subscribed_topic *subscription)
 {
-    MQRT_EACH (access, seat->accesses)
-        if (access->feed == feed || access->feed == feed->origin)
+    MQRT_EACH (access, session->accesses)
+        if (access->subscription == subscription || access->subscription == subscription->origin)
             return access;
     return NULL;
 }
 
-const mqrt_access *mqrt_access_to(const mqrt_seat *seat, const mqrt_feed *feed)
+const mqrt_access *mqrt_access_to(const mqrt_session *session,
+                                  const mqrt_subscribed_topic *subscription)
 {
-    return find(seat, feed);
+    return find(session, subscription);
 }
 
 const char *mqrt_access_setting(const mqrt_reply *reply)
@@ -45,22 +46,23 @@ const char *mqrt_access_setting(const mqrt_reply *reply)
 
 static void refuse(mqrt_access *access, const char *setting)
 {
-    mqrt_group *group = access->seat->group;
+    mqrt_group *group = access->session->group;
     if (!access->refusal)
         access->refused_since_ms = group->core->now_ms;
     free(access->refusal);
-    access->refusal = mqrt_format("%s does not let the group read %s: %s",
-                                  access->seat->broker->name, access->feed->route->topic, setting);
+    access->refusal =
+        mqrt_format("%s does not let the group read %s: %s", access->session->broker->name,
+                    access->subscription->route->topic, setting);
     mqrt_complain(group->core, MQRT_ERROR, "%s: %s; waiting until that changes", group->name,
                   access->refusal);
 }
 
 static void allow(mqrt_access *access)
 {
-    mqrt_group *group = access->seat->group;
+    mqrt_group *group = access->session->group;
     if (access->refusal)
         mqrt_say(group->core, MQRT_INFO, "%s: %s lets the group read %s again", group->name,
-                 access->seat->broker->name, access->feed->route->topic);
+                 access->session->broker->name, access->subscription->route->topic);
     free(access->refusal);
     access->refusal = NULL;
 }
@@ -76,12 +78,12 @@ static void on_reply(mqrt_rpc *rpc, mqrt_reply *reply)
         allow(access);
     access->checked = true;
 
-    MQRT_LIST_EACH (pq, access->seat->held, mqrt_pq, seated) {
-        if (mqrt_access_to(pq->seat, pq->feed) != access)
+    MQRT_LIST_EACH (pq, access->session->held, mqrt_pq, in_session) {
+        if (mqrt_access_to(pq->session, pq->subscription) != access)
             continue;
         if (setting) {
-            mqrt_puller_abandon(&pq->puller);
-            mqrt_puller_set_at_end(&pq->puller, pq->puller.at_bound);
+            mqrt_fetcher_abandon(&pq->fetcher);
+            mqrt_fetcher_set_at_end(&pq->fetcher, pq->fetcher.at_bound);
         }
         mqrt_pq_step(pq);
     }
@@ -94,10 +96,10 @@ bool mqrt_access_is_check(const mqrt_rpc *rpc)
 
 static void ask(mqrt_access *access)
 {
-    const mqrt_seat *seat = access->seat;
+    const mqrt_session *session = access->session;
     mqrt_frame request = {.code = MQRT_REQ_PULL};
-    mqrt_frame_set(&request, "consumerGroup", seat->group->name);
-    mqrt_frame_set(&request, "topic", access->feed->route->topic);
+    mqrt_frame_set(&request, "consumerGroup", session->group->name);
+    mqrt_frame_set(&request, "topic", access->subscription->route->topic);
     mqrt_frame_set_int(&request, "queueId", 0);
     mqrt_frame_set_int(&request, "queueOffset", INT64_MAX);
     mqrt_frame_set_int(&request, "maxMsgNums", 1);
@@ -105,19 +107,19 @@ static void ask(mqrt_access *access)
     mqrt_frame_set_int(&request, "commitOffset", 0);
     mqrt_frame_set_int(&request, "suspendTimeoutMillis", 0);
     mqrt_frame_set_int(&request, "subVersion", INT64_MAX);
-    mqrt_rpc_send(&access->rpc, seat->peer, &request, MQRT_RPC_TIMEOUT_MS, on_reply);
+    mqrt_rpc_send(&access->rpc, session->peer, &request, MQRT_RPC_TIMEOUT_MS, on_reply);
 }
 
-bool mqrt_access_allows(mqrt_seat *seat, const mqrt_feed *feed)
+bool mqrt_access_allows(mqrt_session *session, const mqrt_subscribed_topic *subscription)
 {
-    if (seat->group->mode == MQRT_PEEK)
+    if (session->group->mode == MQRT_PEEK)
         return true;
-    mqrt_access *access = find(seat, feed);
+    mqrt_access *access = find(session, subscription);
     if (!access) {
         access = MQRT_NEW(mqrt_access);
-        access->seat = seat;
-        access->feed = feed->origin ? feed->origin : feed;
-        MQRT_PUSH(seat->accesses, access);
+        access->session = session;
+        access->subscription = subscription->origin ? subscription->origin : subscription;
+        MQRT_PUSH(session->accesses, access);
         ask(access);
     }
     return access->checked && !access->refusal;
@@ -125,15 +127,15 @@ bool mqrt_access_allows(mqrt_seat *seat, const mqrt_feed *feed)
 
 static bool is_in_use(const mqrt_access *access)
 {
-    MQRT_LIST_EACH (pq, access->seat->held, mqrt_pq, seated)
-        if (pq->feed == access->feed)
+    MQRT_LIST_EACH (pq, access->session->held, mqrt_pq, in_session)
+        if (pq->subscription == access->subscription)
             return true;
-    return access->refusal && access->feed->subscribed;
+    return access->refusal && access->subscription->subscribed;
 }
 
-void mqrt_access_renew(mqrt_seat *seat)
+void mqrt_access_renew(mqrt_session *session)
 {
-    MQRT_EACH (access, seat->accesses)
-        if (mqrt_seat_is_joined(seat) && !mqrt_rpc_is_busy(&access->rpc) && is_in_use(access))
+    MQRT_EACH (access, session->accesses)
+        if (mqrt_session_is_joined(session) && !mqrt_rpc_is_busy(&access->rpc) && is_in_use(access))
             ask(access);
 }

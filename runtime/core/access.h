@@ -11,8 +11,8 @@
 
 /* Of one topic at one broker. */
 typedef struct mqrt_access {
-    mqrt_seat *seat;
-    const mqrt_feed *feed;
+    mqrt_session *session;
+    const mqrt_subscribed_topic *subscription;
     mqrt_rpc rpc;
     bool checked;
     char *refusal; /* Why the group may not read, or NULL. */
@@ -22,13 +22,14 @@ typedef struct mqrt_access {
 void mqrt_access_free(mqrt_access *access);
 
 /* Whether `feed` may be read. The first call asks the broker, whose answer steps the queues. */
-bool mqrt_access_allows(mqrt_seat *seat, const mqrt_feed *feed);
+bool mqrt_access_allows(mqrt_session *session, const mqrt_subscribed_topic *subscription);
 
-/* Asks again about the topics that are being read at the seat's broker, or were refused. */
-void mqrt_access_renew(mqrt_seat *seat);
+/* Asks again about the topics that are being read at the session's broker, or were refused. */
+void mqrt_access_renew(mqrt_session *session);
 
 /* NULL if the broker has not been asked about `feed`. */
-const mqrt_access *mqrt_access_to(const mqrt_seat *seat, const mqrt_feed *feed);
+const mqrt_access *mqrt_access_to(const mqrt_session *session,
+                                  const mqrt_subscribed_topic *subscription);
 
 /* Whether `rpc` is such a pull, whose answer calls for no heartbeat. */
 bool mqrt_access_is_check(const mqrt_rpc *rpc);

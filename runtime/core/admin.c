@@ -3,7 +3,7 @@
 #include "core/group.h"
 #include "core/process_queue.h"
 #include "core/route.h"
-#include "core/seat.h"
+#include "core/session.h"
 #include "core/status.h"
 
 /* Where an answer goes. */
@@ -79,7 +79,7 @@ static void report_offsets(const caller *to, const mqrt_group *group)
     mqrt_buf body = {0};
     mqrt_json_write(&body, "{'messageQueueTable':{");
     MQRT_LIST_EACH (pq, group->held, mqrt_pq, held) {
-        if (pq->placed && !pq->popped && mqrt_str_is(topic, pq->name.topic)) {
+        if (pq->has_start && !pq->popped && mqrt_str_is(topic, pq->name.topic)) {
             mqrt_json_write(&body, "%,");
             mqrt_queue_write(&body, &pq->name);
             mqrt_json_write(&body, ":%l", mqrt_commit_point(pq));
@@ -96,12 +96,12 @@ static void write_properties(mqrt_buf *json, const caller *to, const mqrt_group 
     MQRT_EACH (peer, core->namesrv)
         mqrt_buf_printf(&text, "%s;", peer->address);
     mqrt_json_write(json, "{'PROP_NAMESERVER_ADDR':%S,'PROP_CONSUME_TYPE':%s,", mqrt_buf_str(&text),
-                    mqrt_seat_consume_type(group));
+                    mqrt_session_consume_type(group));
     mqrt_json_write(json, "'PROP_CONSUMER_START_TIMESTAMP':'%l','PROP_CONSUMEORDERLY':'%b',",
                     core->started_epoch_ms, group->order != MQRT_UNORDERED);
     mqrt_json_write(json,
                     "'PROP_THREADPOOL_CORE_SIZE':'%d','PROP_CLIENT_VERSION':%s,'consumerGroup':%s",
-                    (int)group->inbox.workers.count, "mqrt " MQRT_VERSION, group->name);
+                    (int)group->dispatcher.workers.count, "mqrt " MQRT_VERSION, group->name);
     /* Only for `mqrt inspect`, which asks for it: mqadmin would print it all. */
     if (mqrt_frame_get(to->request, "mqrtStatus").at) {
         text.size = 0;
@@ -129,8 +129,8 @@ static void write_queue_info(mqrt_buf *json, const mqrt_pq *pq)
                     "'tryUnlockTimes':0,'lastLockTimestamp':%l,'lastPullTimestamp':%l,'"
                     "lastConsumeTimestamp':%l}",
                     MQRT_MAX(pq->lease.granted_ms, pq->since_ms) + to_epoch_ms,
-                    MQRT_MAX(pq->puller.heard_ms, pq->since_ms) + to_epoch_ms,
-                    MQRT_MAX(pq->lane.finished_ms, pq->since_ms) + to_epoch_ms);
+                    MQRT_MAX(pq->fetcher.heard_ms, pq->since_ms) + to_epoch_ms,
+                    MQRT_MAX(pq->ordering.finished_ms, pq->since_ms) + to_epoch_ms);
 }
 
 static void report_running_info(const caller *to, mqrt_group *group)
@@ -142,10 +142,10 @@ static void report_running_info(const caller *to, mqrt_group *group)
     mqrt_json_write(&body, "{'properties':");
     write_properties(&body, to, group);
     mqrt_json_write(&body, ",'subscriptionSet':");
-    mqrt_seat_write_subscriptions(&body, group);
+    mqrt_session_write_subscriptions(&body, group);
     mqrt_json_write(&body, ",'statusTable':{},'mqTable':{");
     MQRT_LIST_EACH (pq, group->held, mqrt_pq, held)
-        if (pq->placed && !pq->popped)
+        if (pq->has_start && !pq->popped)
             write_queue_info(&body, pq);
     mqrt_json_write(&body, "}}");
     answer(to, MQRT_SUCCESS, NULL, &body);
@@ -153,19 +153,19 @@ static void report_running_info(const caller *to, mqrt_group *group)
 
 /* ---- One message, handled at an operator's word ---- */
 
-typedef struct errand {
-    mqrt_question question;
+typedef struct direct_call {
+    mqrt_queued_job queued_job;
     caller to;
     int64_t started_ms;
     char *topic, *broker;
     mqrt_queue queue;
     mqrt_delivery delivery;
-} errand;
+} direct_call;
 
-static void on_handled(mqrt_question *question, bool in_time)
+static void on_handled(mqrt_queued_job *queued_job, bool in_time)
 {
-    const errand *run = MQRT_OWNER(question, errand, question);
-    const mqrt_group *group = question->asker;
+    const direct_call *run = MQRT_OWNER(queued_job, direct_call, queued_job);
+    const mqrt_group *group = queued_job->asker;
     bool done = in_time && run->delivery.verdict == MQRT_DONE;
     mqrt_buf body = {0};
     mqrt_json_write(
@@ -176,9 +176,9 @@ static void on_handled(mqrt_question *question, bool in_time)
     answer(&run->to, MQRT_SUCCESS, NULL, &body);
 }
 
-static void release_errand(mqrt_question *question)
+static void release_direct_call(mqrt_queued_job *queued_job)
 {
-    errand *run = MQRT_OWNER(question, errand, question);
+    direct_call *run = MQRT_OWNER(queued_job, direct_call, queued_job);
     mqrt_frame_free(run->to.request);
     free(run->delivery.detail);
     free(run->topic);
@@ -197,7 +197,7 @@ static bool consume_directly(const caller *to, mqrt_group *group)
                NULL);
         return false;
     }
-    errand *run = MQRT_NEW(errand);
+    direct_call *run = MQRT_NEW(direct_call);
     run->to = *to;
     run->started_ms = group->core->now_ms;
     run->topic = mqrt_str_dup(record.topic);
@@ -209,16 +209,16 @@ static bool consume_directly(const caller *to, mqrt_group *group)
                                     .retries = record.retries,
                                     .verdict = MQRT_RETRY,
                                     .delay_ms = -1};
-    run->question = (mqrt_question){
+    run->queued_job = (mqrt_queued_job){
         .job = {.kind = MQRT_JOB_DIRECT,
                 .group_index = group->index,
                 .count = 1,
                 .deliveries = &run->delivery},
         .answered = on_handled,
-        .release = release_errand,
+        .release = release_direct_call,
         .asker = group,
     };
-    mqrt_desk_ask(&group->inbox.desk, &run->question);
+    mqrt_job_queue_add(&group->dispatcher.job_queue, &run->queued_job);
     return true;
 }
 

@@ -21,7 +21,7 @@ typedef enum mqrt_admission_step {
     MQRT_ADMISSION_PASSED,
 } mqrt_admission_step;
 
-/* One seat's. Its requests use the seat's rpc. */
+/* One session's. Its requests use the session's rpc. */
 typedef struct mqrt_admission {
     mqrt_admission_step step;
     uint64_t connection; /* On which the first check passed, and so heartbeats may have gone. */
@@ -31,14 +31,16 @@ typedef struct mqrt_admission {
     int64_t wait_until_ms;
 } mqrt_admission;
 
-/* Starts the check that is due, if there is one. If not, the seat may send its heartbeat. */
-bool mqrt_admission_check(mqrt_seat *seat);
+/* Starts the check that is due, if there is one. If not, the session may send its heartbeat. */
+bool mqrt_admission_check(mqrt_session *session);
 
-/* The broker has taken a heartbeat. True if a check has started, which the seat must wait for. */
-bool mqrt_admission_confirm(mqrt_seat *seat);
+/* The broker has taken a heartbeat. True if a check has started, which the session must wait for.
+ */
+bool mqrt_admission_confirm(mqrt_session *session);
 
-/* A seat has passed its checks, or is out of reach: sees whether the filters count as compared. */
-void mqrt_admission_review(mqrt_group *group);
+/* A session has passed its checks, or is out of reach: sees whether the filters count as compared.
+ */
+void mqrt_admission_conclude(mqrt_group *group);
 
 /* A process with our id has asked whether we are alive. */
 void mqrt_admission_note_waiter(mqrt_group *group);

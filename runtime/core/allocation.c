@@ -5,22 +5,22 @@
 
 /* What a share was made from. */
 typedef struct offer {
-    mqrt_feed *feed;
+    mqrt_subscribed_topic *subscription;
     mqrt_pqs pqs;
 } offer;
 
 /* A snapshot, since the policy worker reads it while the group moves on. */
-typedef struct ballot {
-    mqrt_question question;
+typedef struct allocation_request {
+    mqrt_queued_job queued_job;
     mqrt_allocation allocation;
     mqrt_names members;
     MQRT_VEC(mqrt_share) shares;
     MQRT_VEC(offer) offers;
-} ballot;
+} allocation_request;
 
-static void release(mqrt_question *question)
+static void release(mqrt_queued_job *queued_job)
 {
-    ballot *asked = MQRT_OWNER(question, ballot, question);
+    allocation_request *asked = MQRT_OWNER(queued_job, allocation_request, queued_job);
     MQRT_EACH (share, asked->shares) {
         free((void *)share.queues);
         free(share.taken);
@@ -40,14 +40,14 @@ static void apply(const mqrt_share *share, offer *offered)
         if (share->taken[i])
             offered->pqs.at[kept++] = offered->pqs.at[i];
     offered->pqs.count = kept;
-    mqrt_rebalance_apply(offered->feed, &offered->pqs);
+    mqrt_rebalance_apply(offered->subscription, &offered->pqs);
 }
 
-static void on_answer(mqrt_question *question, bool in_time)
+static void on_answer(mqrt_queued_job *queued_job, bool in_time)
 {
-    ballot *asked = MQRT_OWNER(question, ballot, question);
-    mqrt_group *group = question->asker;
-    group->rebalance.question = NULL;
+    allocation_request *asked = MQRT_OWNER(queued_job, allocation_request, queued_job);
+    mqrt_group *group = queued_job->asker;
+    group->rebalance.queued_job = NULL;
     if (!in_time) {
         mqrt_complain(group->core, MQRT_ERROR,
                       "%s: the strategy gave no answer within %d s, so keeping the queues",
@@ -67,19 +67,19 @@ static void on_answer(mqrt_question *question, bool in_time)
     mqrt_rebalance_end(&group->rebalance, complete);
 }
 
-static void add_share(ballot *asked, mqrt_feed *feed)
+static void add_share(allocation_request *asked, mqrt_subscribed_topic *subscription)
 {
-    mqrt_pqs pqs = mqrt_rebalance_offer(feed);
+    mqrt_pqs pqs = mqrt_rebalance_offer(subscription);
     if (pqs.count == 0) {
-        mqrt_rebalance_apply(feed, &pqs);
+        mqrt_rebalance_apply(subscription, &pqs);
         return;
     }
     mqrt_queue *queues = mqrt_alloc(pqs.count * sizeof *queues);
     for (size_t i = 0; i < pqs.count; i++)
         queues[i] = pqs.at[i]->name;
-    MQRT_PUSH(asked->offers, (offer){feed, pqs});
-    MQRT_PUSH(asked->shares, (mqrt_share){.topic = feed->route->topic,
-                                          .is_retry = feed->is_retry,
+    MQRT_PUSH(asked->offers, (offer){subscription, pqs});
+    MQRT_PUSH(asked->shares, (mqrt_share){.topic = subscription->route->topic,
+                                          .is_retry = subscription->is_retry,
                                           .queues = queues,
                                           .queue_count = pqs.count,
                                           .taken = mqrt_alloc(pqs.count * sizeof(bool))});
@@ -87,12 +87,12 @@ static void add_share(ballot *asked, mqrt_feed *feed)
 
 void mqrt_allocation_begin(mqrt_group *group)
 {
-    ballot *asked = MQRT_NEW(ballot);
-    MQRT_EACH (id, group->rebalance.roster.members)
+    allocation_request *asked = MQRT_NEW(allocation_request);
+    MQRT_EACH (id, group->rebalance.member_list.members)
         MQRT_PUSH(asked->members, mqrt_strdup(id));
-    MQRT_EACH (feed, group->feeds)
-        if (feed->subscribed)
-            add_share(asked, feed);
+    MQRT_EACH (subscription, group->subscriptions)
+        if (subscription->subscribed)
+            add_share(asked, subscription);
 
     asked->allocation = (mqrt_allocation){
         .group = group->name,
@@ -102,7 +102,7 @@ void mqrt_allocation_begin(mqrt_group *group)
         .shares = asked->shares.at,
         .share_count = asked->shares.count,
     };
-    asked->question = (mqrt_question){
+    asked->queued_job = (mqrt_queued_job){
         .job = {.kind = MQRT_JOB_ALLOCATE,
                 .group_index = group->index,
                 .allocation = &asked->allocation},
@@ -110,6 +110,6 @@ void mqrt_allocation_begin(mqrt_group *group)
         .release = release,
         .asker = group,
     };
-    group->rebalance.question = &asked->question;
-    mqrt_desk_ask(group->core->desk, &asked->question);
+    group->rebalance.queued_job = &asked->queued_job;
+    mqrt_job_queue_add(group->core->job_queue, &asked->queued_job);
 }

@@ -2,7 +2,7 @@
 
 #include "core/group.h"
 #include "core/route.h"
-#include "core/seat.h"
+#include "core/session.h"
 #include "remoting/wire/tags.h"
 
 #include <ctype.h>
@@ -47,23 +47,24 @@ static bool same_sql(mqrt_str a, mqrt_str b)
     return same;
 }
 
-static mqrt_str text_of(const mqrt_json *subscription, const char *field)
+static mqrt_str text_of(const mqrt_json *theirs_json, const char *field)
 {
-    return mqrt_str_of(mqrt_json_text(mqrt_json_get(subscription, field)));
+    return mqrt_str_of(mqrt_json_text(mqrt_json_get(theirs_json, field)));
 }
 
-bool mqrt_audit_is_sql(const mqrt_json *subscription)
+bool mqrt_audit_is_sql(const mqrt_json *theirs_json)
 {
-    return mqrt_str_is(text_of(subscription, "expressionType"), "SQL92");
+    return mqrt_str_is(text_of(theirs_json, "expressionType"), "SQL92");
 }
 
-bool mqrt_audit_same_filter(const mqrt_feed *feed, const mqrt_json *subscription)
+bool mqrt_audit_same_filter(const mqrt_subscribed_topic *subscription, const mqrt_json *theirs_json)
 {
-    mqrt_str ours = mqrt_str_of(feed->expression), theirs = text_of(subscription, "subString");
-    if (feed->sql != mqrt_audit_is_sql(subscription))
+    mqrt_str ours = mqrt_str_of(subscription->expression),
+             theirs = text_of(theirs_json, "subString");
+    if (subscription->sql != mqrt_audit_is_sql(theirs_json))
         return false;
-    return feed->sql ? same_sql(ours, theirs)
-                     : has_every_tag(ours, theirs) && has_every_tag(theirs, ours);
+    return subscription->sql ? same_sql(ours, theirs)
+                             : has_every_tag(ours, theirs) && has_every_tag(theirs, ours);
 }
 
 /* A broker keeps the newest subscription while the group has any member, even after the member
@@ -71,10 +72,13 @@ bool mqrt_audit_same_filter(const mqrt_feed *feed, const mqrt_json *subscription
 static bool replace_if_different(mqrt_group *group, const mqrt_json *table)
 {
     MQRT_JSON_EACH (theirs, table) {
-        const mqrt_feed *feed = mqrt_group_feed(group, theirs->key ? theirs->key->text : "");
-        if (!feed || !feed->subscribed || !mqrt_audit_same_filter(feed, theirs)) {
+        const mqrt_subscribed_topic *subscription =
+            mqrt_group_subscription(group, theirs->key ? theirs->key->text : "");
+        if (!subscription || !subscription->subscribed ||
+            !mqrt_audit_same_filter(subscription, theirs)) {
             int64_t version = mqrt_json_int(mqrt_json_get(theirs, "subVersion"), 0);
-            mqrt_group_restate(group, MQRT_CLAMP(version, group->core->epoch_ms, INT64_MAX / 2));
+            mqrt_group_resend_subscriptions(
+                group, MQRT_CLAMP(version, group->core->epoch_ms, INT64_MAX / 2));
             return true;
         }
     }
@@ -87,32 +91,32 @@ static void compare_subscriptions(const mqrt_group *group, const mqrt_json *tabl
     MQRT_JSON_EACH (theirs, table) {
         const char *topic = theirs->key ? theirs->key->text : "";
         const char *expression = mqrt_json_text(mqrt_json_get(theirs, "subString"));
-        const mqrt_feed *feed = mqrt_group_feed(group, topic);
+        const mqrt_subscribed_topic *subscription = mqrt_group_subscription(group, topic);
         if (!expression || mqrt_str_starts(mqrt_str_of(topic), MQRT_RETRY_PREFIX))
             continue;
-        if (!feed || !feed->subscribed)
+        if (!subscription || !subscription->subscribed)
             mqrt_complain(group->core, MQRT_WARN,
                           "%s: subscriptions differ: another member takes topic %s and this one "
                           "does not, so some of its queues go unread",
                           group->name, topic);
-        else if (!mqrt_audit_same_filter(feed, theirs))
+        else if (!mqrt_audit_same_filter(subscription, theirs))
             mqrt_complain(
                 group->core, MQRT_WARN,
                 "%s: subscriptions differ: another member filters %s by \"%s\" and this one "
                 "by \"%s\", so each passes over messages that the other wants",
-                group->name, topic, expression, feed->expression);
+                group->name, topic, expression, subscription->expression);
     }
-    MQRT_EACH (feed, group->feeds)
-        if (table && feed->subscribed && !feed->is_retry &&
-            !mqrt_json_get(table, feed->route->topic))
+    MQRT_EACH (subscription, group->subscriptions)
+        if (table && subscription->subscribed && !subscription->is_retry &&
+            !mqrt_json_get(table, subscription->route->topic))
             mqrt_complain(
                 group->core, MQRT_WARN,
                 "%s: subscriptions differ: another member does not take topic %s, so some "
                 "of its queues go unread",
-                group->name, feed->route->topic);
+                group->name, subscription->route->topic);
 }
 
-static void look_for_strangers(const mqrt_group *group, const mqrt_json *connections)
+static void warn_of_other_clients(const mqrt_group *group, const mqrt_json *connections)
 {
     if (group->tuning.java_strategy || group->tuning.broker_assigns)
         return;
@@ -138,19 +142,19 @@ static void on_connections(mqrt_rpc *rpc, mqrt_reply *reply)
     if (!audit->after_departure || !replace_if_different(group_of(audit), table))
         compare_subscriptions(group_of(audit), table);
     audit->after_departure &= reply->code == MQRT_NO_REPLY;
-    look_for_strangers(group_of(audit), mqrt_json_get(json, "connectionSet"));
+    warn_of_other_clients(group_of(audit), mqrt_json_get(json, "connectionSet"));
     mqrt_json_free(json);
 }
 
 static void on_timer(mqrt_timer *timer)
 {
     mqrt_audit *audit = MQRT_OWNER(timer, mqrt_audit, timer);
-    mqrt_seat *arbiter = mqrt_rebalance_arbiter(group_of(audit), NULL);
-    if (!arbiter || mqrt_rpc_is_busy(&audit->rpc))
+    mqrt_session *coordinator = mqrt_rebalance_coordinator(group_of(audit), NULL);
+    if (!coordinator || mqrt_rpc_is_busy(&audit->rpc))
         return;
     mqrt_frame request = {.code = MQRT_REQ_CONNECTIONS};
     mqrt_frame_set(&request, "consumerGroup", group_of(audit)->name);
-    mqrt_rpc_send(&audit->rpc, arbiter->peer, &request, MQRT_RPC_TIMEOUT_MS, on_connections);
+    mqrt_rpc_send(&audit->rpc, coordinator->peer, &request, MQRT_RPC_TIMEOUT_MS, on_connections);
 }
 
 void mqrt_audit_request(mqrt_audit *audit)

@@ -17,7 +17,8 @@ void mqrt_audit_departure(mqrt_audit *audit);
 void mqrt_audit_cancel(mqrt_audit *audit);
 
 /* These take an entry of a broker's table of subscriptions. */
-bool mqrt_audit_is_sql(const mqrt_json *subscription);
-bool mqrt_audit_same_filter(const mqrt_feed *feed, const mqrt_json *subscription);
+bool mqrt_audit_is_sql(const mqrt_json *theirs_json);
+bool mqrt_audit_same_filter(const mqrt_subscribed_topic *subscription,
+                            const mqrt_json *theirs_json);
 
 #endif

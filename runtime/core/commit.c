@@ -3,7 +3,7 @@
 #include "core/group.h"
 #include "core/process_queue.h"
 #include "core/route.h"
-#include "core/seat.h"
+#include "core/session.h"
 
 /* A crash repeats what finished within about this long. */
 enum { COMMIT_DELAY_MS = 40 };
@@ -16,14 +16,14 @@ int64_t mqrt_commit_point(const mqrt_pq *pq)
     int64_t point = head ? head->place : pq->window.end;
     if (pq->log_check.state == MQRT_LOG_GOING_BACK)
         point = MQRT_MIN(point, pq->log_check.back_to);
-    MQRT_LIST_EACH (hold, pq->lane.holds, mqrt_hold, in_lane)
+    MQRT_LIST_EACH (hold, pq->ordering.uncommitted, mqrt_uncommitted, in_ordering)
         point = MQRT_MIN(point, hold->offset);
     return point;
 }
 
 static bool has_offset(const mqrt_pq *pq)
 {
-    return pq->placed && !pq->popped && pq->group->mode != MQRT_PEEK;
+    return pq->has_start && !pq->popped && pq->group->mode != MQRT_PEEK;
 }
 
 bool mqrt_commit_is_behind(const mqrt_pq *pq)
@@ -33,23 +33,23 @@ bool mqrt_commit_is_behind(const mqrt_pq *pq)
 
 static bool is_due(const mqrt_pq *pq)
 {
-    return mqrt_commit_is_behind(pq) || (pq->committer.in_doubt && has_offset(pq));
+    return mqrt_commit_is_behind(pq) || (pq->committer.is_uncertain && has_offset(pq));
 }
 
 bool mqrt_commit_is_settled(const mqrt_pq *pq)
 {
     /* A stop does not wait for a broker that is away merely to tell it the same again. */
-    if (pq->group->core->stopping && mqrt_seat_is_away(pq->seat))
+    if (pq->group->core->stopping && mqrt_session_is_away(pq->session))
         return !mqrt_commit_is_behind(pq);
     return !is_due(pq) && !mqrt_rpc_is_busy(&pq->committer.rpc);
 }
 
-void mqrt_commit_insist(mqrt_pq *pq)
+void mqrt_commit_repeat(mqrt_pq *pq)
 {
-    pq->committer.in_doubt = true;
+    pq->committer.is_uncertain = true;
 }
 
-void mqrt_commit_review(mqrt_pq *pq)
+void mqrt_commit_schedule(mqrt_pq *pq)
 {
     mqrt_commit_round *round = &pq->group->commits;
     mqrt_committer *committer = &pq->committer;
@@ -65,32 +65,33 @@ void mqrt_commit_review(mqrt_pq *pq)
 }
 
 /* Valid until the next call. */
-static mqrt_primer *primer_of(mqrt_seat *seat, const mqrt_feed *feed)
+static mqrt_first_commit *first_commit_of(mqrt_session *session,
+                                          const mqrt_subscribed_topic *subscription)
 {
-    for (size_t i = 0; i < seat->primers.count; i++)
-        if (seat->primers.at[i].feed == feed)
-            return &seat->primers.at[i];
-    MQRT_PUSH(seat->primers, (mqrt_primer){.feed = feed});
-    return &seat->primers.at[seat->primers.count - 1];
+    for (size_t i = 0; i < session->first_commits.count; i++)
+        if (session->first_commits.at[i].subscription == subscription)
+            return &session->first_commits.at[i];
+    MQRT_PUSH(session->first_commits, (mqrt_first_commit){.subscription = subscription});
+    return &session->first_commits.at[session->first_commits.count - 1];
 }
 
-void mqrt_commit_prime(mqrt_seat *seat, const mqrt_feed *feed)
+void mqrt_first_commit_done(mqrt_session *session, const mqrt_subscribed_topic *subscription)
 {
-    primer_of(seat, feed)->is_primed = true;
+    first_commit_of(session, subscription)->is_done = true;
 }
 
 /* Lets the commits go that were waiting for this one to go alone. If it failed they share its
  * pause, or they would take turns at failing without any. */
-static void end_priming(mqrt_pq *pq)
+static void end_first_commit(mqrt_pq *pq)
 {
-    mqrt_primer *primer = primer_of(pq->seat, pq->feed);
-    if (primer->trying != pq)
+    mqrt_first_commit *first_commit = first_commit_of(pq->session, pq->subscription);
+    if (first_commit->trying != pq)
         return;
-    primer->trying = NULL;
-    MQRT_LIST_EACH (other, pq->seat->held, mqrt_pq, seated) {
-        if (other != pq && other->feed == pq->feed) {
+    first_commit->trying = NULL;
+    MQRT_LIST_EACH (other, pq->session->held, mqrt_pq, in_session) {
+        if (other != pq && other->subscription == pq->subscription) {
             other->committer.backoff_ms = pq->committer.backoff_ms;
-            mqrt_commit_review(other);
+            mqrt_commit_schedule(other);
         }
     }
 }
@@ -101,7 +102,7 @@ void mqrt_commit_cancel(mqrt_pq *pq)
     mqrt_rpc_cancel(&committer->rpc);
     mqrt_list_remove(&committer->due);
     committer->backoff_ms = 0;
-    end_priming(pq);
+    end_first_commit(pq);
 }
 
 static void on_committed(mqrt_rpc *rpc, mqrt_reply *reply)
@@ -111,17 +112,17 @@ static void on_committed(mqrt_rpc *rpc, mqrt_reply *reply)
     if (reply->code == MQRT_SUCCESS) {
         committer->stored = committer->sending;
         committer->backoff_ms = 0;
-        mqrt_commit_prime(pq->seat, pq->feed);
+        mqrt_first_commit_done(pq->session, pq->subscription);
     } else {
-        committer->in_doubt = true;
-        mqrt_log_check_hear(pq, reply);
+        committer->is_uncertain = true;
+        mqrt_log_check_on_failure(pq, reply);
         mqrt_backoff(&committer->backoff_ms);
-        if (mqrt_seat_is_joined(pq->seat))
+        if (mqrt_session_is_joined(pq->session))
             mqrt_complain(pq->group->core, MQRT_WARN,
                           "%s: cannot commit %s, and will try again: %s", pq->group->name,
                           pq->name.topic, mqrt_reply_explain(reply));
     }
-    end_priming(pq);
+    end_first_commit(pq);
     mqrt_pq_step(pq);
 }
 
@@ -130,30 +131,31 @@ void mqrt_commit_send(mqrt_rpc *rpc, const mqrt_pq *pq, int64_t offset, mqrt_rpc
     mqrt_frame request = {.code = MQRT_REQ_COMMIT};
     mqrt_pq_address(pq, &request);
     mqrt_frame_set_int(&request, "commitOffset", offset);
-    mqrt_rpc_send(rpc, pq->seat->broker->peer, &request, MQRT_RPC_TIMEOUT_MS, done);
+    mqrt_rpc_send(rpc, pq->session->broker->peer, &request, MQRT_RPC_TIMEOUT_MS, done);
 }
 
 static void commit_to_broker(mqrt_pq *pq)
 {
-    mqrt_seat *seat = pq->seat;
+    mqrt_session *session = pq->session;
     /* Without the lock, the commit could undo a new owner's. Getting it back steps the queue. */
-    if (!mqrt_seat_is_joined(seat) || !mqrt_fence_admits(pq) || !mqrt_log_check_allows_commit(pq))
+    if (!mqrt_session_is_joined(session) || !mqrt_lock_is_held(pq) ||
+        !mqrt_log_check_allows_commit(pq))
         return;
-    mqrt_primer *primer = primer_of(seat, pq->feed);
-    if (!primer->is_primed) {
-        if (primer->trying)
+    mqrt_first_commit *first_commit = first_commit_of(session, pq->subscription);
+    if (!first_commit->is_done) {
+        if (first_commit->trying)
             return;
-        primer->trying = pq;
+        first_commit->trying = pq;
     }
     pq->committer.sending = mqrt_commit_point(pq);
-    pq->committer.in_doubt = false;
+    pq->committer.is_uncertain = false;
     mqrt_commit_send(&pq->committer.rpc, pq, pq->committer.sending, on_committed);
 }
 
 static void commit_locally(mqrt_pq *pq)
 {
     pq->committer.stored = mqrt_commit_point(pq);
-    pq->committer.in_doubt = false;
+    pq->committer.is_uncertain = false;
     mqrt_announce(pq->group->core, MQRT_NEWS_OFFSETS);
     mqrt_pq_step(pq);
 }

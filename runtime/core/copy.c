@@ -4,14 +4,14 @@
 #include "core/group.h"
 #include "core/process_queue.h"
 #include "core/producer.h"
-#include "core/seat.h"
+#include "core/session.h"
 #include "remoting/wire/delay.h"
 #include "remoting/wire/packed.h"
 
 enum {
     SEND_TIMEOUT_MS = 5000,
     ROUTE_MAX_AGE_MS = 1000,
-    NEW_ROUTE_PATIENCE_MS = 10000, /* For the route of a retry topic that the copy has created. */
+    NEW_ROUTE_TIMEOUT_MS = 10000,  /* For the route of a retry topic that the copy has created. */
     BROKER_PROPERTIES_BYTES = 512, /* Room for the properties that a broker adds. */
 };
 
@@ -60,7 +60,7 @@ static void add_topic(mqrt_buf *out, const mqrt_slot *slot, const mqrt_record *r
 static void add_delay(mqrt_buf *out, const mqrt_copy *copy)
 {
     add_number(out, "DELAY", mqrt_delay_level(copy->options.due_ms - core_of(copy)->now_ms));
-    if (pq_of(copy)->seat->broker->peer->version >= MQRT_VERSION_5)
+    if (pq_of(copy)->session->broker->peer->version >= MQRT_VERSION_5)
         mqrt_properties_add(out, "TIMER_DELAY_SEC", mqrt_str_of("none"));
 }
 
@@ -113,7 +113,7 @@ static mqrt_route *retry_route(const mqrt_copy *copy)
 static int32_t readable_queues(const mqrt_copy *copy)
 {
     const mqrt_route *route = retry_route(copy);
-    const mqrt_route_entry *entry = mqrt_route_find(route, pq_of(copy)->seat->broker);
+    const mqrt_route_entry *entry = mqrt_route_find(route, pq_of(copy)->session->broker);
     return entry && !route->missing ? entry->readable : -1;
 }
 
@@ -196,7 +196,7 @@ static void send_next(mqrt_copy *copy)
     });
     mqrt_frame_set_int(&request, "j", copy->options.retries);
     mqrt_frame_set_int(&request, "l", copy->options.is_dead ? 0 : INT32_MAX);
-    mqrt_rpc_send(&copy->rpc, pq->seat->broker->peer, &request, SEND_TIMEOUT_MS, on_sent);
+    mqrt_rpc_send(&copy->rpc, pq->session->broker->peer, &request, SEND_TIMEOUT_MS, on_sent);
     mqrt_buf_deinit(&properties);
 }
 
@@ -211,8 +211,8 @@ static void advance(mqrt_copy *copy)
         send_next(copy);
     } else if (queues > 0) {
         copy->done(copy, NULL);
-    } else if (core_of(copy)->now_ms - copy->stored_ms < NEW_ROUTE_PATIENCE_MS) {
-        mqrt_route_doubt(retry_route(copy));
+    } else if (core_of(copy)->now_ms - copy->stored_ms < NEW_ROUTE_TIMEOUT_MS) {
+        mqrt_route_refresh_later(retry_route(copy));
         advance_later(copy);
     } else {
         refuse(copy,

@@ -3,7 +3,7 @@
 #include "core/group.h"
 #include "core/process_queue.h"
 #include "core/route.h"
-#include "core/seat.h"
+#include "core/session.h"
 
 enum {
     MAX_ENTRIES = 16,
@@ -140,7 +140,7 @@ void mqrt_copy_history_free(mqrt_copy_history *history)
 
 static entry *find_unchecked(mqrt_copy_history *history)
 {
-    uint64_t connection = history->pq->seat->broker->peer->connection;
+    uint64_t connection = history->pq->session->broker->peer->connection;
     for (size_t i = 0; i < history->count; i++)
         if (history->entries[i].connection != connection)
             return &history->entries[i];
@@ -199,7 +199,7 @@ void mqrt_copy_history_check(mqrt_copy_history *history, mqrt_copies_checked_fn 
     mqrt_frame_set(&request, "topic", topic);
     mqrt_frame_set_int(&request, "offset", copy->log_offset);
     history->asked_log_offset = copy->log_offset;
-    mqrt_rpc_send(&history->rpc, pq->seat->broker->peer, &request, MQRT_RPC_TIMEOUT_MS,
+    mqrt_rpc_send(&history->rpc, pq->session->broker->peer, &request, MQRT_RPC_TIMEOUT_MS,
                   on_looked_up);
     free(topic);
 }

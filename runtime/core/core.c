@@ -18,7 +18,7 @@ mqrt_core *mqrt_core_new(const mqrt_settings *settings, mqrt_clock clock)
     core->buffer_bytes = settings->buffer_bytes;
     core->log_level = settings->log_level;
     core->owner = settings->owner;
-    core->desk = MQRT_NEW(mqrt_desk);
+    core->job_queue = MQRT_NEW(mqrt_job_queue);
 
     uint64_t seed = settings->seed ^ mqrt_str_hash(mqrt_str_of(core->id));
     core->id_bits[0] = mqrt_random(&seed);
@@ -40,7 +40,7 @@ void mqrt_core_free(mqrt_core *core)
     mqrt_rpc_cancel_all(core);
     while (core->timers.heap.count)
         mqrt_cancel(core, core->timers.heap.at[core->timers.heap.count - 1]);
-    while (mqrt_list_shift(&core->stirred))
+    while (mqrt_list_shift(&core->marked_ready))
         continue;
 
     MQRT_EACH (group, core->groups)
@@ -56,7 +56,7 @@ void mqrt_core_free(mqrt_core *core)
     free(core->namesrv.at);
     free(core->effects.at);
     free(core->wakeups.at);
-    free(core->desk);
+    free(core->job_queue);
     free(core->secret_key);
     free(core->access_key);
     free(core->id);
@@ -98,8 +98,9 @@ bool mqrt_core_effect(mqrt_core *core, mqrt_effect *effect)
 bool mqrt_core_wakeup(mqrt_core *core, mqrt_wakeup *wakeup)
 {
     /* Decided this late, a worker that finishes and claims again need not wake another. */
-    while (core->stirred.first)
-        mqrt_inbox_rouse(MQRT_LINKED(mqrt_list_shift(&core->stirred), mqrt_inbox, stirred));
+    while (core->marked_ready.first)
+        mqrt_dispatcher_wake(
+            MQRT_LINKED(mqrt_list_shift(&core->marked_ready), mqrt_dispatcher, marked_ready));
 
     if (core->wakeups_taken == core->wakeups.count) {
         core->wakeups_taken = core->wakeups.count = 0;
@@ -124,7 +125,7 @@ static void announce_once(mqrt_core *core, bool *announced, bool is_so, mqrt_new
     }
 }
 
-void mqrt_core_review(mqrt_core *core)
+void mqrt_core_announce_progress(mqrt_core *core)
 {
     bool ready = !core->stopping, finished = !core->stopping, stopped = core->stopping;
     MQRT_EACH (group, core->groups) {
@@ -145,7 +146,7 @@ void mqrt_core_stop(mqrt_core *core)
     core->stopping = true;
     MQRT_EACH (group, core->groups)
         mqrt_group_stop(group);
-    mqrt_core_review(core);
+    mqrt_core_announce_progress(core);
 }
 
 int64_t mqrt_core_idle_ms(mqrt_core *core)

@@ -1,69 +1,71 @@
 #include "core/group.h"
 
-#include "core/leftovers.h"
+#include "core/initial_offsets.h"
 #include "core/obstacle.h"
+#include "core/pop_retry.h"
 #include "core/process_queue.h"
 #include "core/route.h"
-#include "core/seat.h"
-#include "core/survey.h"
+#include "core/session.h"
 #include "remoting/wire/tags.h"
 
 /* Brokers let anyone pull under this name, and it hears of no real group's reset. */
 #define PEEKING_GROUP "TOOLS_CONSUMER"
 
 /* A broker makes the retry topic at our first heartbeat, and the name servers hear of it later. */
-enum { RETRY_ROUTE_PATIENCE_MS = 3000 };
+enum { RETRY_ROUTE_TIMEOUT_MS = 3000 };
 /* A run that ends by itself waits this long for a broker, and then ends without it. */
-enum { MISSING_BROKER_PATIENCE_MS = 10000 };
-enum { ROUTING_PATIENCE_MS = 1000, ROUTING_POLL_MS = 5 };
+enum { MISSING_BROKER_TIMEOUT_MS = 10000 };
+enum { ROUTING_TIMEOUT_MS = 1000, ROUTING_POLL_MS = 5 };
 
-mqrt_feed *mqrt_group_feed(const mqrt_group *group, const char *topic)
+mqrt_subscribed_topic *mqrt_group_subscription(const mqrt_group *group, const char *topic)
 {
-    MQRT_EACH (feed, group->feeds)
-        if (strcmp(feed->route->topic, topic) == 0)
-            return feed;
+    MQRT_EACH (subscription, group->subscriptions)
+        if (strcmp(subscription->route->topic, topic) == 0)
+            return subscription;
     return NULL;
 }
 
-bool mqrt_feed_wants(const mqrt_feed *feed, const mqrt_record *record)
+bool mqrt_subscription_wants(const mqrt_subscribed_topic *subscription, const mqrt_record *record)
 {
-    if (feed->origin)
-        return mqrt_is_leftover(record);
-    mqrt_str expression = mqrt_str_of(feed->expression);
-    return feed->sql || mqrt_tags_match_all(expression) ||
+    if (subscription->origin)
+        return mqrt_is_pop_retry(record);
+    mqrt_str expression = mqrt_str_of(subscription->expression);
+    return subscription->sql || mqrt_tags_match_all(expression) ||
            mqrt_tags_match(expression, mqrt_properties_get(record->properties, "TAGS"));
 }
 
 static int by_topic(const void *a, const void *b)
 {
-    const mqrt_feed *const *left = a, *const *right = b;
+    const mqrt_subscribed_topic *const *left = a, *const *right = b;
     return mqrt_name_compare((*left)->route->topic, (*right)->route->topic);
 }
 
-static mqrt_feed *add_feed(mqrt_group *group, const char *topic)
+static mqrt_subscribed_topic *add_subscription(mqrt_group *group, const char *topic)
 {
-    mqrt_feed *feed = mqrt_group_feed(group, topic);
-    if (feed)
-        return feed;
-    feed = MQRT_NEW(mqrt_feed);
-    feed->group = group;
-    feed->start_time.epoch_ms = group->tuning.loaded_epoch_ms;
-    feed->route = mqrt_route_of(group->core, topic);
-    feed->is_retry = mqrt_group_is_clustered(group) && strcmp(topic, group->retry_topic) == 0;
-    MQRT_PUSH(group->feeds, feed);
-    qsort(group->feeds.at, group->feeds.count, sizeof(mqrt_feed *), by_topic);
-    return feed;
+    mqrt_subscribed_topic *subscription = mqrt_group_subscription(group, topic);
+    if (subscription)
+        return subscription;
+    subscription = MQRT_NEW(mqrt_subscribed_topic);
+    subscription->group = group;
+    subscription->start_time.epoch_ms = group->tuning.loaded_epoch_ms;
+    subscription->route = mqrt_route_of(group->core, topic);
+    subscription->is_retry =
+        mqrt_group_is_clustered(group) && strcmp(topic, group->retry_topic) == 0;
+    MQRT_PUSH(group->subscriptions, subscription);
+    qsort(group->subscriptions.at, group->subscriptions.count, sizeof(mqrt_subscribed_topic *),
+          by_topic);
+    return subscription;
 }
 
-static void add_leftovers(mqrt_feed *origin)
+static void add_pop_retry(mqrt_subscribed_topic *origin)
 {
-    for (const char *joint = MQRT_LEFTOVER_JOINTS; *joint; joint++) {
-        char *topic = mqrt_leftovers_topic(origin, *joint);
-        if (!mqrt_group_feed(origin->group, topic)) {
-            mqrt_feed *feed = add_feed(origin->group, topic);
-            feed->origin = origin;
-            feed->is_retry = true;
-            feed->expression = mqrt_strdup("*");
+    for (const char *separator = MQRT_POP_RETRY_SEPARATORS; *separator; separator++) {
+        char *topic = mqrt_pop_retry_topic(origin, *separator);
+        if (!mqrt_group_subscription(origin->group, topic)) {
+            mqrt_subscribed_topic *subscription = add_subscription(origin->group, topic);
+            subscription->origin = origin;
+            subscription->is_retry = true;
+            subscription->expression = mqrt_strdup("*");
         }
         free(topic);
     }
@@ -78,70 +80,75 @@ static const mqrt_subscription *subscription_to(const mqrt_group_options *option
     return NULL;
 }
 
-static void drop_queues(mqrt_feed *feed)
+static void drop_queues(mqrt_subscribed_topic *subscription)
 {
-    mqrt_survey_cancel(feed);
-    mqrt_start_time_cancel(feed);
-    mqrt_start_log_flush(feed);
-    MQRT_EACH (pq, feed->queues)
+    mqrt_initial_offsets_cancel(subscription);
+    mqrt_start_time_cancel(subscription);
+    mqrt_start_log_flush(subscription);
+    MQRT_EACH (pq, subscription->queues)
         mqrt_pq_want(pq, false);
 }
 
 /* Says whether anything changed. NULL unsubscribes. */
-static bool subscribe(mqrt_feed *feed, const mqrt_subscription *wanted)
+static bool subscribe(mqrt_subscribed_topic *subscription, const mqrt_subscription *wanted)
 {
-    bool was_subscribed = feed->subscribed;
-    feed->subscribed = wanted != NULL;
+    bool was_subscribed = subscription->subscribed;
+    subscription->subscribed = wanted != NULL;
     if (!wanted) {
-        feed->compared = false;
-        drop_queues(feed);
+        subscription->compared = false;
+        drop_queues(subscription);
         return was_subscribed;
     }
     const char *expression = wanted->expression && *wanted->expression ? wanted->expression : "*";
-    if (was_subscribed && feed->sql == wanted->sql && strcmp(feed->expression, expression) == 0)
+    if (was_subscribed && subscription->sql == wanted->sql &&
+        strcmp(subscription->expression, expression) == 0)
         return false;
-    free(feed->expression);
-    feed->expression = mqrt_strdup(expression);
-    feed->sql = wanted->sql;
+    free(subscription->expression);
+    subscription->expression = mqrt_strdup(expression);
+    subscription->sql = wanted->sql;
     /* A pull under the old filter would pass over messages that the new one wants. */
-    MQRT_EACH (pq, feed->queues)
-        mqrt_puller_abandon(&pq->puller);
+    MQRT_EACH (pq, subscription->queues)
+        mqrt_fetcher_abandon(&pq->fetcher);
     return true;
 }
 
 static bool take_subscriptions(mqrt_group *group, const mqrt_group_options *options)
 {
-    size_t known = group->feeds.count;
+    size_t known = group->subscriptions.count;
     for (size_t i = 0; i < options->subscription_count; i++) {
-        mqrt_feed *feed = add_feed(group, options->subscriptions[i].topic);
+        mqrt_subscribed_topic *subscription =
+            add_subscription(group, options->subscriptions[i].topic);
         if (mqrt_group_is_clustered(group) && !options->tuning.polled)
-            add_leftovers(feed);
+            add_pop_retry(subscription);
     }
     if (mqrt_group_is_clustered(group))
-        add_feed(group, group->retry_topic);
+        add_subscription(group, group->retry_topic);
 
     /* A pull consumer too: the group may have retries from when it had a handler. */
     static const mqrt_subscription everything = {.expression = "*"};
-    bool changed = group->feeds.count != known;
-    MQRT_EACH (feed, group->feeds)
-        if (!feed->origin)
-            changed |= subscribe(
-                feed, feed->is_retry ? &everything : subscription_to(options, feed->route->topic));
+    bool changed = group->subscriptions.count != known;
+    MQRT_EACH (subscription, group->subscriptions)
+        if (!subscription->origin)
+            changed |=
+                subscribe(subscription, subscription->is_retry
+                                            ? &everything
+                                            : subscription_to(options, subscription->route->topic));
 
     bool may_differ = options->allow_resubscribe || !mqrt_group_is_clustered(group);
-    MQRT_EACH (feed, group->feeds)
-        feed->compared |= feed->subscribed && (may_differ || feed->is_retry);
+    MQRT_EACH (subscription, group->subscriptions)
+        subscription->compared |=
+            subscription->subscribed && (may_differ || subscription->is_retry);
     if (changed)
         group->subscribed_epoch_ms =
             MQRT_MAX(group->core->epoch_ms, group->subscribed_epoch_ms + 1);
     return changed;
 }
 
-void mqrt_group_restate(mqrt_group *group, int64_t version)
+void mqrt_group_resend_subscriptions(mqrt_group *group, int64_t version)
 {
     group->subscribed_epoch_ms = MQRT_MAX(group->subscribed_epoch_ms, version) + 1;
-    MQRT_EACH (seat, group->seats)
-        mqrt_seat_remind(seat);
+    MQRT_EACH (session, group->sessions)
+        mqrt_session_heartbeat_soon(session);
 }
 
 static const char *name_on_the_wire(const mqrt_core *core, const mqrt_group_options *options)
@@ -163,19 +170,19 @@ mqrt_group *mqrt_group_new(mqrt_core *core, const mqrt_group_options *options)
     MQRT_PUSH(core->groups, group);
     mqrt_group_update(group, options);
     /* The name server can answer while the workers start. */
-    MQRT_EACH (feed, group->feeds)
-        if (!feed->is_retry)
-            mqrt_route_refresh(feed->route);
+    MQRT_EACH (subscription, group->subscriptions)
+        if (!subscription->is_retry)
+            mqrt_route_refresh(subscription->route);
     return group;
 }
 
 static void forget_ends(mqrt_group *group)
 {
-    MQRT_EACH (feed, group->feeds) {
-        MQRT_EACH (pq, feed->queues) {
-            mqrt_puller_abandon(&pq->puller);
-            pq->puller.bound = MQRT_NEVER;
-            pq->puller.at_end = pq->puller.at_bound = false;
+    MQRT_EACH (subscription, group->subscriptions) {
+        MQRT_EACH (pq, subscription->queues) {
+            mqrt_fetcher_abandon(&pq->fetcher);
+            pq->fetcher.bound = MQRT_NEVER;
+            pq->fetcher.at_end = pq->fetcher.at_bound = false;
             mqrt_pq_step(pq);
         }
     }
@@ -192,13 +199,13 @@ void mqrt_group_update(mqrt_group *group, const mqrt_group_options *options)
     if (group->state == MQRT_GROUP_NEW)
         return;
     if (resubscribed)
-        MQRT_EACH (seat, group->seats)
-            mqrt_seat_resubscribe(seat);
-    MQRT_EACH (feed, group->feeds)
-        mqrt_start_time_share(feed);
+        MQRT_EACH (session, group->sessions)
+            mqrt_session_resubscribe(session);
+    MQRT_EACH (subscription, group->subscriptions)
+        mqrt_start_time_share(subscription);
     if (old_end.kind != group->tuning.to.kind || old_end.value != group->tuning.to.value)
         forget_ends(group);
-    mqrt_inbox_retune(&group->inbox);
+    mqrt_dispatcher_retune(&group->dispatcher);
     mqrt_group_rebalance(group);
 }
 
@@ -207,11 +214,11 @@ void mqrt_group_join(mqrt_group *group)
     if (group->state != MQRT_GROUP_NEW)
         return;
     group->state = MQRT_GROUP_JOINED;
-    MQRT_EACH (feed, group->feeds) {
-        if (mqrt_route_is_fresh(feed->route))
-            mqrt_group_routed(group, feed->route, true);
+    MQRT_EACH (subscription, group->subscriptions) {
+        if (mqrt_route_is_fresh(subscription->route))
+            mqrt_group_routed(group, subscription->route, true);
         else
-            feed->route->tried = false;
+            subscription->route->tried = false;
     }
     mqrt_group_rebalance(group);
 }
@@ -219,26 +226,26 @@ void mqrt_group_join(mqrt_group *group)
 void mqrt_group_free(mqrt_group *group)
 {
     mqrt_rebalance_deinit(&group->rebalance);
-    mqrt_inbox_deinit(&group->inbox);
-    MQRT_EACH (feed, group->feeds) {
-        mqrt_survey_cancel(feed);
-        MQRT_EACH (pq, feed->queues)
+    mqrt_dispatcher_deinit(&group->dispatcher);
+    MQRT_EACH (subscription, group->subscriptions) {
+        mqrt_initial_offsets_cancel(subscription);
+        MQRT_EACH (pq, subscription->queues)
             mqrt_pq_deinit(pq);
-        mqrt_start_time_deinit(feed);
+        mqrt_start_time_deinit(subscription);
     }
     mqrt_pull_queue_deinit(&group->pulls);
 
-    MQRT_EACH (feed, group->feeds) {
-        MQRT_EACH (pq, feed->queues)
+    MQRT_EACH (subscription, group->subscriptions) {
+        MQRT_EACH (pq, subscription->queues)
             free(pq);
-        free(feed->queues.at);
-        free(feed->expression);
-        free(feed);
+        free(subscription->queues.at);
+        free(subscription->expression);
+        free(subscription);
     }
-    MQRT_EACH (seat, group->seats)
-        mqrt_seat_free(seat);
-    free(group->feeds.at);
-    free(group->seats.at);
+    MQRT_EACH (session, group->sessions)
+        mqrt_session_free(session);
+    free(group->subscriptions.at);
+    free(group->sessions.at);
     free(group->retry_topic);
     free(group->name);
     free(group);
@@ -254,12 +261,13 @@ mqrt_group *mqrt_group_named(mqrt_core *core, mqrt_str name)
 
 /* ---- What the cluster does ---- */
 
-static bool awaits_retry_route(const mqrt_feed *feed)
+static bool awaits_retry_route(const mqrt_subscribed_topic *subscription)
 {
-    int64_t now_ms = feed->group->core->now_ms;
-    MQRT_EACH (seat, feed->group->seats)
-        if (mqrt_seat_is_joined(seat) && now_ms - seat->joined_ms < RETRY_ROUTE_PATIENCE_MS &&
-            !mqrt_route_find(feed->route, seat->broker))
+    int64_t now_ms = subscription->group->core->now_ms;
+    MQRT_EACH (session, subscription->group->sessions)
+        if (mqrt_session_is_joined(session) &&
+            now_ms - session->joined_ms < RETRY_ROUTE_TIMEOUT_MS &&
+            !mqrt_route_find(subscription->route, session->broker))
             return true;
     return false;
 }
@@ -268,15 +276,15 @@ static bool awaits_retry_route(const mqrt_feed *feed)
  *
  * Nobody tells us when a retry topic gets its route. And when a master returns, all members must
  * move to it together: one that came alone would take the others' queues, from old offsets. */
-static bool is_provisional(const mqrt_feed *feed)
+static bool is_provisional(const mqrt_subscribed_topic *subscription)
 {
-    const mqrt_route *route = feed->route;
-    if (!route->answered || (route->missing && !feed->is_retry))
+    const mqrt_route *route = subscription->route;
+    if (!route->answered || (route->missing && !subscription->is_retry))
         return true;
-    MQRT_EACH (seat, feed->group->seats) {
-        bool is_listed = !route->missing && mqrt_route_find(route, seat->broker);
-        if (feed->is_retry ? !is_listed && mqrt_seat_is_joined(seat)
-                           : is_listed && !seat->broker->is_master)
+    MQRT_EACH (session, subscription->group->sessions) {
+        bool is_listed = !route->missing && mqrt_route_find(route, session->broker);
+        if (subscription->is_retry ? !is_listed && mqrt_session_is_joined(session)
+                                   : is_listed && !session->broker->is_master)
             return true;
     }
     return false;
@@ -284,46 +292,47 @@ static bool is_provisional(const mqrt_feed *feed)
 
 void mqrt_group_routed(mqrt_group *group, mqrt_route *route, bool changed)
 {
-    mqrt_feed *feed = mqrt_group_feed(group, route->topic);
-    if (!feed || !mqrt_feed_is_followed(feed) || group->state != MQRT_GROUP_JOINED)
+    mqrt_subscribed_topic *subscription = mqrt_group_subscription(group, route->topic);
+    if (!subscription || !mqrt_subscription_is_followed(subscription) ||
+        group->state != MQRT_GROUP_JOINED)
         return;
-    if (feed->origin) {
+    if (subscription->origin) {
         if (changed)
             mqrt_rebalance_request(&group->rebalance);
         return;
     }
 
-    if (route->missing && !feed->is_retry) {
-        feed->was_missing |= route->entries.count == 0;
+    if (route->missing && !subscription->is_retry) {
+        subscription->was_missing |= route->entries.count == 0;
         if (route->entries.count == 0)
-            mqrt_start_time_await_topic(feed);
+            mqrt_start_time_await_topic(subscription);
         mqrt_complain(group->core, MQRT_WARN,
                       "topic %s does not exist, or its brokers are down; waiting for it",
                       route->topic);
     }
-    mqrt_obstacles_log(feed);
+    mqrt_obstacles_log(subscription);
 
     MQRT_EACH (entry, route->entries)
-        mqrt_seat_join(mqrt_seat_at(group, entry.broker));
-    if (is_provisional(feed))
-        mqrt_route_doubt(route);
+        mqrt_session_join(mqrt_session_at(group, entry.broker));
+    if (is_provisional(subscription))
+        mqrt_route_refresh_later(route);
     if (changed || !group->rebalance.settled)
         mqrt_rebalance_request(&group->rebalance);
-    mqrt_group_review(group);
+    mqrt_group_check_progress(group);
 }
 
 void mqrt_group_unknown_at(mqrt_group *group, const mqrt_peer *peer)
 {
-    MQRT_EACH (seat, group->seats)
-        if (seat->peer == peer)
-            mqrt_seat_remind(seat);
+    MQRT_EACH (session, group->sessions)
+        if (session->peer == peer)
+            mqrt_session_heartbeat_soon(session);
 }
 
 void mqrt_group_disconnected(mqrt_group *group, const mqrt_peer *peer, const char *why)
 {
-    MQRT_EACH (seat, group->seats)
-        if (seat->peer == peer)
-            mqrt_seat_disconnected(seat, why);
+    MQRT_EACH (session, group->sessions)
+        if (session->peer == peer)
+            mqrt_session_disconnected(session, why);
 }
 
 void mqrt_group_refuse(mqrt_group *group, const char *what, const char *why)
@@ -338,7 +347,7 @@ void mqrt_group_refuse(mqrt_group *group, const char *what, const char *why)
 /* Whether the queue is about to get a start. Another member answers for one that it has locked. */
 static bool is_about_to_start(const mqrt_pq *pq)
 {
-    return mqrt_seat_is_joined(pq->seat) && !pq->feed->is_retry &&
+    return mqrt_session_is_joined(pq->session) && !pq->subscription->is_retry &&
            (pq->state == MQRT_PQ_STARTING ||
             (pq->state == MQRT_PQ_WAITING && !pq->lease.refused_since_ms));
 }
@@ -348,8 +357,8 @@ bool mqrt_group_is_ready(const mqrt_group *group)
 {
     if (!group->rebalance.settled || group->tuning.from_first)
         return group->rebalance.settled;
-    MQRT_EACH (feed, group->feeds)
-        if (mqrt_start_time_is_unsaved(feed))
+    MQRT_EACH (subscription, group->subscriptions)
+        if (mqrt_start_time_is_unsaved(subscription))
             return false;
     MQRT_LIST_EACH (pq, group->held, mqrt_pq, held)
         if (is_about_to_start(pq))
@@ -361,19 +370,19 @@ static bool has_all_its_queues(const mqrt_group *group)
 {
     if (group->state != MQRT_GROUP_JOINED || !mqrt_rebalance_is_quiet(&group->rebalance))
         return false;
-    MQRT_EACH (feed, group->feeds)
-        if (feed->subscribed && feed->is_retry && awaits_retry_route(feed))
+    MQRT_EACH (subscription, group->subscriptions)
+        if (subscription->subscribed && subscription->is_retry && awaits_retry_route(subscription))
             return false;
-    MQRT_EACH (seat, group->seats)
-        if (mqrt_seat_is_away(seat) && !seat->tried)
+    MQRT_EACH (session, group->sessions)
+        if (mqrt_session_is_away(session) && !session->tried)
             return false;
     return true;
 }
 
 static bool is_joined_anywhere(const mqrt_group *group)
 {
-    MQRT_EACH (seat, group->seats)
-        if (mqrt_seat_is_joined(seat))
+    MQRT_EACH (session, group->sessions)
+        if (mqrt_session_is_joined(session))
             return true;
     return false;
 }
@@ -381,18 +390,19 @@ static bool is_joined_anywhere(const mqrt_group *group)
 /* Whether its broker has long been down, or left only a replica that does not serve it. */
 static bool is_out_of_reach(const mqrt_pq *pq)
 {
-    const mqrt_seat *seat = pq->seat;
-    int64_t limit_ms = pq->group->core->now_ms - MISSING_BROKER_PATIENCE_MS;
-    if (mqrt_seat_is_away(seat))
-        return seat->away_since_ms < limit_ms && pq->calls == 0 && is_joined_anywhere(pq->group);
-    return !seat->broker->is_master && seat->joined_ms < limit_ms && pq->window.slots.count == 0 &&
-           (pq->puller.backoff_ms > 0 || (!pq->placed && pq->since_ms < limit_ms));
+    const mqrt_session *session = pq->session;
+    int64_t limit_ms = pq->group->core->now_ms - MISSING_BROKER_TIMEOUT_MS;
+    if (mqrt_session_is_away(session))
+        return session->away_since_ms < limit_ms && pq->calls == 0 && is_joined_anywhere(pq->group);
+    return !session->broker->is_master && session->joined_ms < limit_ms &&
+           pq->window.slots.count == 0 &&
+           (pq->fetcher.backoff_ms > 0 || (!pq->has_start && pq->since_ms < limit_ms));
 }
 
 bool mqrt_group_is_idle(const mqrt_group *group)
 {
     MQRT_LIST_EACH (pq, group->held, mqrt_pq, held)
-        if (!mqrt_pq_is_idle(pq) && !is_out_of_reach(pq))
+        if (!mqrt_pq_is_caught_up(pq) && !is_out_of_reach(pq))
             return false;
     return has_all_its_queues(group);
 }
@@ -402,18 +412,19 @@ bool mqrt_group_is_finished(const mqrt_group *group)
     if (group->tuning.to.kind == MQRT_AT_NOTHING)
         return false;
     MQRT_LIST_EACH (pq, group->held, mqrt_pq, held)
-        if (!pq->feed->is_retry && !pq->puller.at_bound && !is_out_of_reach(pq))
+        if (!pq->subscription->is_retry && !pq->fetcher.at_bound && !is_out_of_reach(pq))
             return false;
-    MQRT_EACH (feed, group->feeds)
-        if (feed->subscribed && !feed->is_retry && feed->route->entries.count == 0)
+    MQRT_EACH (subscription, group->subscriptions)
+        if (subscription->subscribed && !subscription->is_retry &&
+            subscription->route->entries.count == 0)
             return false;
     return mqrt_group_is_idle(group);
 }
 
 static bool has_left_everywhere(const mqrt_group *group)
 {
-    MQRT_EACH (seat, group->seats)
-        if (seat->state != MQRT_SEAT_EMPTY)
+    MQRT_EACH (session, group->sessions)
+        if (session->state != MQRT_SESSION_NONE)
             return false;
     return true;
 }
@@ -421,7 +432,7 @@ static bool has_left_everywhere(const mqrt_group *group)
 static bool is_served_by_replica(const mqrt_group *group)
 {
     MQRT_LIST_EACH (pq, group->held, mqrt_pq, held)
-        if (mqrt_seat_is_joined(pq->seat) && !pq->seat->broker->is_master)
+        if (mqrt_session_is_joined(pq->session) && !pq->session->broker->is_master)
             return true;
     return false;
 }
@@ -429,16 +440,17 @@ static bool is_served_by_replica(const mqrt_group *group)
 static bool is_routing(const mqrt_group *group)
 {
     MQRT_LIST_EACH (pq, group->held, mqrt_pq, held)
-        if (mqrt_rpc_is_busy(&pq->feed->route->lookup.rpc) || mqrt_seat_is_away(pq->seat))
+        if (mqrt_rpc_is_busy(&pq->subscription->route->lookup.rpc) ||
+            mqrt_session_is_away(pq->session))
             return group->core->now_ms < group->routing_until_ms;
     return false;
 }
 
-static void give_queues(mqrt_group *group)
+static void hand_over_queues(mqrt_group *group)
 {
-    group->state = MQRT_GROUP_GIVING;
-    MQRT_EACH (feed, group->feeds)
-        drop_queues(feed);
+    group->state = MQRT_GROUP_HANDING_OVER;
+    MQRT_EACH (subscription, group->subscriptions)
+        drop_queues(subscription);
 }
 
 static void on_review(mqrt_timer *timer)
@@ -447,19 +459,19 @@ static void on_review(mqrt_timer *timer)
     if (group->state == MQRT_GROUP_ROUTING && is_routing(group))
         mqrt_after(group->core, timer, ROUTING_POLL_MS, on_review);
     else if (group->state == MQRT_GROUP_ROUTING)
-        give_queues(group);
+        hand_over_queues(group);
     /* Unregistering tells the others to take over, so it comes after the last unlock. */
-    if (group->state == MQRT_GROUP_GIVING && group->held.count == 0) {
+    if (group->state == MQRT_GROUP_HANDING_OVER && group->held.count == 0) {
         group->state = MQRT_GROUP_LEAVING;
-        MQRT_EACH (seat, group->seats)
-            mqrt_seat_leave(seat);
+        MQRT_EACH (session, group->sessions)
+            mqrt_session_leave(session);
     }
     if (group->state == MQRT_GROUP_LEAVING && has_left_everywhere(group))
         group->state = MQRT_GROUP_STOPPED;
-    mqrt_core_review(group->core);
+    mqrt_core_announce_progress(group->core);
 }
 
-void mqrt_group_review(mqrt_group *group)
+void mqrt_group_check_progress(mqrt_group *group)
 {
     mqrt_within(group->core, &group->review, 0, on_review);
 }
@@ -471,14 +483,14 @@ void mqrt_group_stop(mqrt_group *group)
      * must go to it. */
     if (is_served_by_replica(group)) {
         group->state = MQRT_GROUP_ROUTING;
-        group->routing_until_ms = group->core->now_ms + ROUTING_PATIENCE_MS;
-        MQRT_EACH (feed, group->feeds)
-            if (feed->subscribed)
-                mqrt_route_refresh(feed->route);
+        group->routing_until_ms = group->core->now_ms + ROUTING_TIMEOUT_MS;
+        MQRT_EACH (subscription, group->subscriptions)
+            if (subscription->subscribed)
+                mqrt_route_refresh(subscription->route);
     } else {
-        give_queues(group);
+        hand_over_queues(group);
     }
-    mqrt_group_review(group);
+    mqrt_group_check_progress(group);
 }
 
 /* ---- Commands ---- */
@@ -487,18 +499,19 @@ void mqrt_group_restore(mqrt_group *group, const mqrt_queue *queue, int64_t offs
                         const mqrt_mark *last)
 {
     MQRT_CHECK(group->mode == MQRT_BROADCASTING && group->state == MQRT_GROUP_NEW);
-    mqrt_feed *feed = add_feed(group, queue->topic);
-    mqrt_pq *pq = mqrt_pq_of(feed, mqrt_broker_named(group->core, queue->broker), queue->id, false);
+    mqrt_subscribed_topic *subscription = add_subscription(group, queue->topic);
+    mqrt_pq *pq =
+        mqrt_pq_of(subscription, mqrt_broker_named(group->core, queue->broker), queue->id, false);
     pq->committer.stored = offset;
     if (last)
-        mqrt_evidence_add(&pq->log_check.evidence, *last);
-    feed->has_offsets = true;
+        mqrt_log_history_add(&pq->log_check.log_history, *last);
+    subscription->has_offsets = true;
 }
 
 void mqrt_group_restore_start(mqrt_group *group, const char *topic, int64_t epoch_ms)
 {
     MQRT_CHECK(group->mode == MQRT_BROADCASTING && group->state == MQRT_GROUP_NEW);
-    mqrt_start_time_merge(add_feed(group, topic), epoch_ms, true);
+    mqrt_start_time_merge(add_subscription(group, topic), epoch_ms, true);
 }
 
 static mqrt_pq *being_consumed(mqrt_group *group, const mqrt_queue *queue)
@@ -513,8 +526,8 @@ bool mqrt_group_pause_queue(mqrt_group *group, const mqrt_queue *queue, bool pau
 {
     mqrt_pq *pq = being_consumed(group, queue);
     if (pq) {
-        pq->lane.paused = paused;
-        pq->lane.paused_ms = group->core->now_ms;
+        pq->ordering.paused = paused;
+        pq->ordering.paused_ms = group->core->now_ms;
         mqrt_pq_step(pq);
     }
     return pq != NULL;
@@ -530,5 +543,6 @@ bool mqrt_group_skip(mqrt_group *group, const mqrt_queue *queue, int64_t offset)
 {
     mqrt_pq *pq = being_consumed(group, queue);
     mqrt_slot *head = pq ? mqrt_window_head(&pq->window) : NULL;
-    return head && mqrt_slot_offset(head) == offset && mqrt_inbox_skip(&group->inbox, head);
+    return head && mqrt_slot_offset(head) == offset &&
+           mqrt_dispatcher_skip(&group->dispatcher, head);
 }

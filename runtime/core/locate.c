@@ -3,14 +3,14 @@
 #include "core/group.h"
 #include "core/process_queue.h"
 #include "core/route.h"
-#include "core/seat.h"
+#include "core/session.h"
 
 enum { POLICY_RETRY_MS = 2000 };
 
-typedef struct inquiry {
-    mqrt_question question;
+typedef struct start_job {
+    mqrt_queued_job queued_job;
     mqrt_origin origin;
-} inquiry;
+} start_job;
 
 static void on_bounds(mqrt_probe *probe, const mqrt_probe_result *result);
 
@@ -18,7 +18,7 @@ static void on_bounds(mqrt_probe *probe, const mqrt_probe_result *result);
 
 bool mqrt_locator_is_outdated(const mqrt_locator *locator)
 {
-    return locator->connection != locator->pq->seat->broker->peer->connection;
+    return locator->connection != locator->pq->session->broker->peer->connection;
 }
 
 static void finish(mqrt_locator *locator, int64_t offset)
@@ -80,12 +80,12 @@ static void ask_again(mqrt_timer *timer)
     mqrt_probe_bounds(&locator->probe, locator->pq, on_bounds);
 }
 
-static void on_answer(mqrt_question *question, bool in_time)
+static void on_answer(mqrt_queued_job *queued_job, bool in_time)
 {
-    mqrt_locator *locator = question->asker;
-    const mqrt_origin *answer = question->job.origin;
+    mqrt_locator *locator = queued_job->asker;
+    const mqrt_origin *answer = queued_job->job.origin;
     mqrt_core *core = locator->pq->group->core;
-    locator->question = NULL;
+    locator->queued_job = NULL;
     if (in_time && answer->answered &&
         (answer->position.kind != MQRT_AT_NOTHING || answer->reason == MQRT_RESUME)) {
         locator->origin = *answer;
@@ -99,24 +99,24 @@ static void on_answer(mqrt_question *question, bool in_time)
     mqrt_after(core, &locator->timer, POLICY_RETRY_MS, ask_again);
 }
 
-static void release(mqrt_question *question)
+static void release(mqrt_queued_job *queued_job)
 {
-    free(MQRT_OWNER(question, inquiry, question));
+    free(MQRT_OWNER(queued_job, start_job, queued_job));
 }
 
 static void ask_policy(mqrt_locator *locator)
 {
     mqrt_group *group = locator->pq->group;
-    inquiry *asked = MQRT_NEW(inquiry);
+    start_job *asked = MQRT_NEW(start_job);
     asked->origin = locator->origin;
-    asked->question = (mqrt_question){
+    asked->queued_job = (mqrt_queued_job){
         .job = {.kind = MQRT_JOB_ORIGIN, .group_index = group->index, .origin = &asked->origin},
         .answered = on_answer,
         .release = release,
         .asker = locator,
     };
-    locator->question = &asked->question;
-    mqrt_desk_ask(group->core->desk, &asked->question);
+    locator->queued_job = &asked->queued_job;
+    mqrt_job_queue_add(group->core->job_queue, &asked->queued_job);
 }
 
 /* ---- Choosing a position ---- */
@@ -137,14 +137,14 @@ static void on_bounds(mqrt_probe *probe, const mqrt_probe_result *result)
     mqrt_locator *locator = MQRT_OWNER(probe, mqrt_locator, probe);
     mqrt_origin *origin = &locator->origin;
     *origin = locator->request;
-    locator->connection = locator->pq->seat->broker->peer->connection;
+    locator->connection = locator->pq->session->broker->peer->connection;
     bool has_no_offset = origin->reason == MQRT_NEW_GROUP || origin->reason == MQRT_NEW_QUEUE;
     origin->min = result->min;
     origin->max = result->max;
     if (origin->answered)
         resolve(locator);
     else if (has_no_offset && locator->pq->group->tuning.from_last)
-        mqrt_start_time_await(locator->pq->feed, &locator->waiter);
+        mqrt_start_time_await(locator->pq->subscription, &locator->waiter);
     else
         ask_policy(locator);
 }
@@ -175,6 +175,6 @@ void mqrt_locator_cancel(mqrt_locator *locator)
         return;
     mqrt_probe_cancel(&locator->probe);
     mqrt_list_remove(&locator->waiter.link);
-    mqrt_question_withdraw(&locator->question);
+    mqrt_queued_job_withdraw(&locator->queued_job);
     mqrt_cancel(locator->pq->group->core, &locator->timer);
 }

@@ -5,7 +5,7 @@
 #ifndef MQRT_LOCATE_H
 #define MQRT_LOCATE_H
 
-#include "core/desk.h"
+#include "core/job_queue.h"
 #include "core/probe.h"
 #include "core/start_time.h"
 
@@ -23,7 +23,7 @@ struct mqrt_locator {
     int64_t low, high;   /* A search by time has narrowed the offset down to these. */
     mqrt_probe probe;
     mqrt_start_time_waiter waiter;
-    mqrt_question *question;
+    mqrt_queued_job *queued_job;
     mqrt_timer timer;
 };
 

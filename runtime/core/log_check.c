@@ -3,7 +3,7 @@
 #include "core/group.h"
 #include "core/process_queue.h"
 #include "core/route.h"
-#include "core/seat.h"
+#include "core/session.h"
 
 enum {
     /* A topic that is made again does not grow longer than this during one long poll. */
@@ -21,7 +21,7 @@ static mqrt_pq *pq_of(const mqrt_probe *probe)
 
 static bool has_same_connection(const mqrt_pq *pq)
 {
-    uint64_t connection = pq->seat->broker->peer->connection;
+    uint64_t connection = pq->session->broker->peer->connection;
     return connection && connection == pq->log_check.connection;
 }
 
@@ -33,10 +33,11 @@ bool mqrt_log_check_allows_pull(const mqrt_pq *pq)
 /* A replica that is behind cannot pass the check, but it must know where the next owner starts. */
 bool mqrt_log_check_allows_commit(const mqrt_pq *pq)
 {
-    return !pq->seat->broker->is_master || (has_same_connection(pq) && !pq->log_check.reconnected);
+    return !pq->session->broker->is_master ||
+           (has_same_connection(pq) && !pq->log_check.reconnected);
 }
 
-void mqrt_log_check_hear(mqrt_pq *pq, const mqrt_reply *reply)
+void mqrt_log_check_on_failure(mqrt_pq *pq, const mqrt_reply *reply)
 {
     if (reply->code == MQRT_NO_TOPIC)
         pq->log_check.connection = 0;
@@ -46,7 +47,7 @@ void mqrt_log_check_hear(mqrt_pq *pq, const mqrt_reply *reply)
 
 void mqrt_log_check_note(mqrt_pq *pq, const mqrt_record *record)
 {
-    mqrt_evidence_note(&pq->log_check.evidence, record);
+    mqrt_log_history_note(&pq->log_check.log_history, record);
     pq->log_check.is_marked = true;
     pq->log_check.marked_end = pq->window.end;
 }
@@ -61,7 +62,7 @@ static bool needs_mark(const mqrt_pq *pq, int64_t min)
 
 /* A long poll outlives the deletion of its topic. If it ends with no message, it may do so because
  * the topic has been made again and has grown as far as before. */
-static bool may_have_missed_deletion(const mqrt_pull *pull)
+static bool may_have_missed_deletion(const mqrt_fetch *pull)
 {
     const mqrt_pq *pq = pull->pq;
     bool is_due = pq->group->core->now_ms - pq->log_check.began_ms >= IDLE_CHECK_INTERVAL_MS;
@@ -69,16 +70,16 @@ static bool may_have_missed_deletion(const mqrt_pull *pull)
            (pull->reply->code == MQRT_PULL_AGAIN || (is_due && pull->offset < SHORT_QUEUE_OFFSETS));
 }
 
-bool mqrt_log_check_suspects(mqrt_pull *pull, const mqrt_record *first)
+bool mqrt_log_check_suspects(mqrt_fetch *pull, const mqrt_record *first)
 {
     mqrt_pq *pq = pull->pq;
-    const mqrt_evidence *evidence = &pq->log_check.evidence;
+    const mqrt_log_history *log_history = &pq->log_check.log_history;
     const mqrt_frame *reply = pull->reply;
-    bool has_last = mqrt_evidence_last(evidence), is_suspect;
+    bool has_last = mqrt_log_history_last(log_history), is_suspect;
     if (pull->is_checked)
         is_suspect = false;
     else if (first)
-        is_suspect = has_last && mqrt_evidence_has_gap(evidence, first);
+        is_suspect = has_last && mqrt_log_history_has_gap(log_history, first);
     else if (reply->code == MQRT_OFFSET_MOVED)
         is_suspect = has_last;
     else
@@ -107,8 +108,8 @@ static void go_back(mqrt_pq *pq, int64_t offset, const char *why)
              MQRT_PQ_ARGS(pq), why, (long long)(pq->window.end - offset), (long long)offset);
     check->state = MQRT_LOG_GOING_BACK;
     check->back_to = offset;
-    mqrt_puller_abandon(&pq->puller);
-    pq->puller.at_end = pq->puller.at_bound = false;
+    mqrt_fetcher_abandon(&pq->fetcher);
+    pq->fetcher.at_end = pq->fetcher.at_bound = false;
     mqrt_after(pq->group->core, &check->timer, pq->group->tuning.handoff_timeout_ms, on_going_back);
 }
 
@@ -119,7 +120,7 @@ static void read_filtered_offsets_again(mqrt_pq *pq)
     if (end >= pq->window.end)
         return;
     pq->window.end = end;
-    pq->puller.at_end = pq->puller.at_bound = false;
+    pq->fetcher.at_end = pq->fetcher.at_bound = false;
 }
 
 /* ---- Ending a check ---- */
@@ -147,10 +148,10 @@ static void on_copies_checked(mqrt_pq *pq, int64_t first_uncopied)
     int64_t first_lost = check->has_lost ? check->low : MQRT_NEVER;
     int64_t offset = MQRT_MAX(MQRT_MIN(first_lost, first_uncopied), check->min);
     if (check->has_lost) {
-        mqrt_evidence_truncate(&check->evidence, first_lost);
-        if (mqrt_evidence_last(&check->kept))
-            mqrt_evidence_add(&check->evidence, *mqrt_evidence_last(&check->kept));
-        pq->puller.bound = MQRT_NEVER;
+        mqrt_log_history_truncate(&check->log_history, first_lost);
+        if (mqrt_log_history_last(&check->kept))
+            mqrt_log_history_add(&check->log_history, *mqrt_log_history_last(&check->kept));
+        pq->fetcher.bound = MQRT_NEVER;
     }
     if (offset < pq->window.end)
         go_back(pq, offset,
@@ -164,7 +165,7 @@ static void on_copies_checked(mqrt_pq *pq, int64_t first_uncopied)
 
 static void check_copies(mqrt_pq *pq)
 {
-    if (pq->log_check.copies && pq->seat->broker->is_master)
+    if (pq->log_check.copies && pq->session->broker->is_master)
         mqrt_copy_history_check(pq->log_check.copies, on_copies_checked);
     else
         on_copies_checked(pq, MQRT_NEVER);
@@ -187,8 +188,8 @@ static void on_searched(mqrt_probe *probe, const mqrt_probe_result *result)
     mqrt_log_check *check = &pq->log_check;
     if (is_outdated(pq))
         return;
-    if (result->record && mqrt_evidence_is_old(&check->evidence, result->record)) {
-        mqrt_evidence_note(&check->kept, result->record);
+    if (result->record && mqrt_log_history_is_old(&check->log_history, result->record)) {
+        mqrt_log_history_note(&check->kept, result->record);
         check->low = result->offset + 1;
     } else if (result->offset < result->min) {
         check->low = MQRT_MIN(result->min, check->high);
@@ -219,13 +220,13 @@ static void on_marked(mqrt_probe *probe, const mqrt_probe_result *result)
     check->min = result->min;
     if (result->offset < result->max) {
         if (result->record && result->record->offset == result->offset)
-            mqrt_evidence_note(&check->evidence, result->record);
+            mqrt_log_history_note(&check->log_history, result->record);
         check->is_marked = true;
         check->marked_end = pq->window.end;
-    } else if (pq->seat->broker->is_master) {
+    } else if (pq->session->broker->is_master) {
         /* The offset is past the end, and nothing tells how much of this log has been read. */
-        pq->puller.out_of_range = pq->state == MQRT_PQ_RUNNING;
-        check->has_lost = !pq->puller.out_of_range;
+        pq->fetcher.out_of_range = pq->state == MQRT_PQ_RUNNING;
+        check->has_lost = !pq->fetcher.out_of_range;
         check->low = result->min;
     }
     check_copies(pq);
@@ -252,11 +253,11 @@ static void on_last_message(mqrt_probe *probe, const mqrt_probe_result *result)
     bool was_deleted =
         result->offset < result->min || (result->record && result->record->offset > result->offset);
     if (was_deleted ||
-        (result->record && mqrt_evidence_is_last(&check->evidence, result->record))) {
+        (result->record && mqrt_log_history_is_last(&check->log_history, result->record))) {
         pass(pq);
-    } else if (!pq->seat->broker->is_master) {
+    } else if (!pq->session->broker->is_master) {
         /* A replica that is behind has lost nothing, unless it is elected. */
-        mqrt_route_doubt(pq->feed->route);
+        mqrt_route_refresh_later(pq->subscription->route);
         mqrt_after(pq->group->core, &check->timer, mqrt_backoff(&check->backoff_ms), check_again);
     } else {
         check->has_lost = true;
@@ -270,9 +271,9 @@ static void begin(mqrt_timer *timer)
 {
     mqrt_pq *pq = MQRT_OWNER(timer, mqrt_pq, log_check.timer);
     mqrt_log_check *check = &pq->log_check;
-    const mqrt_mark *last = mqrt_evidence_last(&check->evidence);
+    const mqrt_mark *last = mqrt_log_history_last(&check->log_history);
     check->has_lost = false;
-    check->kept = (mqrt_evidence){0};
+    check->kept = (mqrt_log_history){0};
     check->min = 0;
     if (last)
         mqrt_probe_record(&check->probe, pq, last->offset, on_last_message);
@@ -287,27 +288,27 @@ static void cancel(mqrt_pq *pq)
     mqrt_cancel(pq->group->core, &pq->log_check.timer);
 }
 
-void mqrt_log_check_review(mqrt_pq *pq)
+void mqrt_log_check_begin_if_due(mqrt_pq *pq)
 {
     mqrt_log_check *check = &pq->log_check;
     mqrt_core *core = pq->group->core;
-    if (!pq->placed || mqrt_log_check_allows_pull(pq))
+    if (!pq->has_start || mqrt_log_check_allows_pull(pq))
         return;
     if (check->state == MQRT_LOG_GOING_BACK) {
-        if (pq->window.slots.count == 0 && pq->lane.holds.count == 0)
+        if (pq->window.slots.count == 0 && pq->ordering.uncommitted.count == 0)
             mqrt_within(core, &check->timer, 0, on_going_back);
         return;
     }
     if (!has_same_connection(pq)) {
         cancel(pq);
-        mqrt_puller_abandon(&pq->puller);
+        mqrt_fetcher_abandon(&pq->fetcher);
         check->reconnected = true;
         check->state = MQRT_LOG_CHECK_DUE;
     }
-    if (check->state == MQRT_LOG_CHECK_DUE && mqrt_seat_is_joined(pq->seat)) {
+    if (check->state == MQRT_LOG_CHECK_DUE && mqrt_session_is_joined(pq->session)) {
         check->state = MQRT_LOG_CHECKING;
         check->began_ms = core->now_ms;
-        check->connection = mqrt_peer_connect(pq->seat->broker->peer);
+        check->connection = mqrt_peer_connect(pq->session->broker->peer);
         mqrt_after(core, &check->timer, 0, begin);
     }
 }
@@ -325,7 +326,7 @@ void mqrt_log_check_interrupt(mqrt_pq *pq)
     check->marked_end = MQRT_MIN(check->marked_end, pq->window.end);
 }
 
-void mqrt_log_check_placed(mqrt_pq *pq)
+void mqrt_log_check_started(mqrt_pq *pq)
 {
     mqrt_log_check *check = &pq->log_check;
     check->is_marked = false;

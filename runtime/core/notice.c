@@ -9,34 +9,34 @@ enum { GATHER_MS = 25 };
 static void tell(mqrt_worker *worker, mqrt_pq *pq, mqrt_job_kind kind)
 {
     const mqrt_tuning *tuning = &pq->group->tuning;
-    if (worker->retired || pq->feed->is_retry || !(tuning->has_notices || tuning->polled))
+    if (worker->retired || pq->subscription->is_retry || !(tuning->has_notices || tuning->polled))
         return;
     MQRT_PUSH(worker->notices, (mqrt_notice){kind, pq});
-    pq->group->inbox.notices++;
+    pq->group->dispatcher.notices++;
     pq->revocations += kind == MQRT_JOB_REVOKE;
 }
 
 void mqrt_notice_post(mqrt_pq *pq, mqrt_job_kind kind)
 {
-    mqrt_inbox *inbox = &pq->group->inbox;
-    if (inbox->notices == 0)
-        inbox->notices_due_ms = pq->group->core->now_ms + GATHER_MS;
-    MQRT_LIST_EACH (worker, inbox->workers, mqrt_worker, enrolled)
+    mqrt_dispatcher *dispatcher = &pq->group->dispatcher;
+    if (dispatcher->notices == 0)
+        dispatcher->notices_due_ms = pq->group->core->now_ms + GATHER_MS;
+    MQRT_LIST_EACH (worker, dispatcher->workers, mqrt_worker, in_group)
         tell(worker, pq, kind);
-    mqrt_inbox_stir(inbox);
+    mqrt_dispatcher_mark_ready(dispatcher);
 }
 
 void mqrt_notice_catch_up(mqrt_worker *worker)
 {
-    MQRT_EACH (feed, worker->group->feeds)
-        MQRT_EACH (pq, feed->queues)
+    MQRT_EACH (subscription, worker->group->subscriptions)
+        MQRT_EACH (pq, subscription->queues)
             if (pq->announced)
                 tell(worker, pq, MQRT_JOB_ASSIGN);
 }
 
 bool mqrt_notice_is_revoking(const mqrt_pq *pq, int64_t stuck_since_ms)
 {
-    MQRT_LIST_EACH (worker, pq->group->inbox.workers, mqrt_worker, enrolled) {
+    MQRT_LIST_EACH (worker, pq->group->dispatcher.workers, mqrt_worker, in_group) {
         const mqrt_claim *oldest = MQRT_LINKED(worker->claims.first, mqrt_claim, link);
         if (oldest && oldest->started_us / 1000 <= stuck_since_ms)
             continue;
@@ -51,13 +51,13 @@ bool mqrt_notice_is_due(mqrt_worker *worker)
 {
     if (worker->notices.count == 0)
         return false;
-    mqrt_inbox *inbox = &worker->group->inbox;
-    if (inbox->turns.count || inbox->notices_due_ms <= worker->core->now_ms)
+    mqrt_dispatcher *dispatcher = &worker->group->dispatcher;
+    if (dispatcher->turns.count || dispatcher->notices_due_ms <= worker->core->now_ms)
         return true;
     MQRT_EACH (notice, worker->notices)
         if (notice.kind == MQRT_JOB_REVOKE)
             return true;
-    mqrt_inbox_stir_at(inbox, inbox->notices_due_ms);
+    mqrt_dispatcher_mark_ready_at(dispatcher, dispatcher->notices_due_ms);
     return false;
 }
 
@@ -91,10 +91,10 @@ static void remove_notices(mqrt_worker *worker, size_t first, size_t count)
     for (size_t i = 0; i < count; i++) {
         if (notices[i].kind == MQRT_JOB_REVOKE) {
             notices[i].pq->revocations--;
-            mqrt_lane_step_soon(&notices[i].pq->lane);
+            mqrt_ordering_step_soon(&notices[i].pq->ordering);
         }
     }
-    worker->group->inbox.notices -= count;
+    worker->group->dispatcher.notices -= count;
     worker->notices.count -= count;
     memmove(notices, notices + count, (worker->notices.count - first) * sizeof *notices);
 }

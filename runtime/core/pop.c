@@ -1,10 +1,10 @@
 #include "core/pop.h"
 
 #include "core/group.h"
-#include "core/leftovers.h"
+#include "core/pop_retry.h"
 #include "core/process_queue.h"
 #include "core/route.h"
-#include "core/seat.h"
+#include "core/session.h"
 
 enum {
     POP_COUNT = 32,
@@ -21,9 +21,9 @@ static mqrt_pq *pq_of(const mqrt_receipt *receipt)
 }
 
 /* The feed of the topic that its messages were sent to. */
-static mqrt_feed *origin_of(const mqrt_pq *pq)
+static mqrt_subscribed_topic *origin_of(const mqrt_pq *pq)
 {
-    return pq->feed->origin ? pq->feed->origin : pq->feed;
+    return pq->subscription->origin ? pq->subscription->origin : pq->subscription;
 }
 
 /* ---- Tickets ---- */
@@ -35,28 +35,28 @@ static int64_t take_int(mqrt_str *rest)
     return value;
 }
 
-/* The broker writes the ticket itself on a message whose time was up before. */
-static mqrt_ticket ticket_in(mqrt_str text)
+/* The broker writes the handle itself on a message whose time was up before. */
+static mqrt_handle handle_in(mqrt_str text)
 {
-    mqrt_ticket ticket;
-    ticket.start_offset = take_int(&text);
-    ticket.popped_ms = take_int(&text);
-    ticket.invisible_ms = take_int(&text);
-    ticket.revive_queue = take_int(&text);
-    ticket.retry_marker = take_int(&text);
+    mqrt_handle handle;
+    handle.start_offset = take_int(&text);
+    handle.popped_ms = take_int(&text);
+    handle.invisible_ms = take_int(&text);
+    handle.revive_queue = take_int(&text);
+    handle.retry_marker = take_int(&text);
     mqrt_str_split(&text, ' ');
-    ticket.queue_id = take_int(&text);
-    ticket.offset = take_int(&text);
-    return ticket;
+    handle.queue_id = take_int(&text);
+    handle.offset = take_int(&text);
+    return handle;
 }
 
-static mqrt_ticket ticket_of(const mqrt_frame *reply, const mqrt_record *record)
+static mqrt_handle handle_of(const mqrt_frame *reply, const mqrt_record *record)
 {
     mqrt_str written = mqrt_properties_get(record->properties, "POP_CK");
     if (written.at)
-        return ticket_in(written);
+        return handle_in(written);
 
-    mqrt_ticket ticket = {
+    mqrt_handle handle = {
         .start_offset = record->offset,
         .popped_ms = mqrt_frame_get_int(reply, "popTime", 0),
         .invisible_ms = mqrt_frame_get_int(reply, "invisibleTime", 0),
@@ -65,45 +65,46 @@ static mqrt_ticket ticket_of(const mqrt_frame *reply, const mqrt_record *record)
         .offset = record->offset,
     };
     if (mqrt_str_starts(record->topic, MQRT_RETRY_PREFIX))
-        ticket.retry_marker = mqrt_str_has(record->topic, "+") ? 2 : 1;
+        handle.retry_marker = mqrt_str_has(record->topic, "+") ? 2 : 1;
     for (mqrt_str rest = mqrt_frame_get(reply, "startOffsetInfo"); rest.at;) {
         mqrt_str item = mqrt_str_split(&rest, ';');
-        if (take_int(&item) == ticket.retry_marker && take_int(&item) == ticket.queue_id)
-            ticket.start_offset = take_int(&item);
+        if (take_int(&item) == handle.retry_marker && take_int(&item) == handle.queue_id)
+            handle.start_offset = take_int(&item);
     }
-    return ticket;
+    return handle;
 }
 
-static char *ticket_topic(const mqrt_pq *pq, const mqrt_ticket *ticket)
+static char *handle_topic(const mqrt_pq *pq, const mqrt_handle *handle)
 {
-    if (ticket->retry_marker == 0)
+    if (handle->retry_marker == 0)
         return mqrt_strdup(pq->name.topic);
-    return mqrt_leftovers_topic(origin_of(pq), MQRT_LEFTOVER_JOINTS[ticket->retry_marker != 1]);
+    return mqrt_pop_retry_topic(origin_of(pq),
+                                MQRT_POP_RETRY_SEPARATORS[handle->retry_marker != 1]);
 }
 
 /* Acknowledges the message, or with `invisible_ms` hides it afresh. Without `rpc`, one way. */
-static void present(const mqrt_pq *pq, const mqrt_ticket *ticket, int64_t invisible_ms,
+static void present(const mqrt_pq *pq, const mqrt_handle *handle, int64_t invisible_ms,
                     mqrt_rpc *rpc, mqrt_rpc_fn *done)
 {
-    char *topic = ticket_topic(pq, ticket);
+    char *topic = handle_topic(pq, handle);
     char *text =
-        mqrt_format("%lld %lld %lld %lld %lld %s %lld %lld", (long long)ticket->start_offset,
-                    (long long)ticket->popped_ms, (long long)ticket->invisible_ms,
-                    (long long)ticket->revive_queue, (long long)ticket->retry_marker,
-                    pq->name.broker, (long long)ticket->queue_id, (long long)ticket->offset);
+        mqrt_format("%lld %lld %lld %lld %lld %s %lld %lld", (long long)handle->start_offset,
+                    (long long)handle->popped_ms, (long long)handle->invisible_ms,
+                    (long long)handle->revive_queue, (long long)handle->retry_marker,
+                    pq->name.broker, (long long)handle->queue_id, (long long)handle->offset);
     mqrt_frame request = {.code = invisible_ms ? MQRT_REQ_CHANGE_INVISIBLE : MQRT_REQ_ACK,
                           .flag = rpc ? 0 : MQRT_FRAME_ONEWAY};
     mqrt_frame_set(&request, "consumerGroup", pq->group->name);
     mqrt_frame_set(&request, "topic", topic);
-    mqrt_frame_set_int(&request, "queueId", ticket->queue_id);
-    mqrt_frame_set_int(&request, "offset", ticket->offset);
+    mqrt_frame_set_int(&request, "queueId", handle->queue_id);
+    mqrt_frame_set_int(&request, "offset", handle->offset);
     mqrt_frame_set(&request, "extraInfo", text);
     if (invisible_ms)
         mqrt_frame_set_int(&request, "invisibleTime", invisible_ms);
     if (rpc)
-        mqrt_rpc_send(rpc, pq->seat->broker->peer, &request, MQRT_RPC_TIMEOUT_MS, done);
+        mqrt_rpc_send(rpc, pq->session->broker->peer, &request, MQRT_RPC_TIMEOUT_MS, done);
     else
-        mqrt_peer_tell(pq->seat->broker->peer, &request);
+        mqrt_peer_tell(pq->session->broker->peer, &request);
     free(text);
     free(topic);
 }
@@ -124,7 +125,7 @@ static void try_again(mqrt_receipt *receipt, const mqrt_reply *reply)
     mqrt_group *group = pq_of(receipt)->group;
     const char *topic = receipt->queue->topic;
     /* ACL reads the topic %RETRY%GROUP_TOPIC as the retry topic of a group GROUP_TOPIC. */
-    if (mqrt_reply_is_refusal(reply) && receipt->ticket.retry_marker == 1)
+    if (mqrt_reply_is_refusal(reply) && receipt->handle.retry_marker == 1)
         mqrt_complain(group->core, MQRT_ERROR,
                       "%s: messages of %s that were popped before will keep coming, until the "
                       "account has Sub on the group %s_%s too",
@@ -146,33 +147,33 @@ static void on_acknowledged(mqrt_rpc *rpc, mqrt_reply *reply)
         try_again(receipt, reply);
         return;
     }
-    mqrt_lane_finish(&pq->lane, receipt->slot);
+    mqrt_ordering_finish(&pq->ordering, receipt->slot);
     mqrt_pq_step(pq);
 }
 
 static void on_renewed(mqrt_rpc *rpc, mqrt_reply *reply)
 {
     mqrt_receipt *receipt = MQRT_OWNER(rpc, mqrt_receipt, rpc);
-    mqrt_ticket *ticket = &receipt->ticket;
+    mqrt_handle *handle = &receipt->handle;
     if (reply->code != MQRT_SUCCESS) {
         try_again(receipt, reply);
         return;
     }
-    ticket->start_offset = ticket->offset;
-    ticket->popped_ms = mqrt_frame_get_int(reply->frame, "popTime", 0);
-    ticket->invisible_ms = mqrt_frame_get_int(reply->frame, "invisibleTime", 0);
-    ticket->revive_queue = mqrt_frame_get_int(reply->frame, "reviveQid", 0);
+    handle->start_offset = handle->offset;
+    handle->popped_ms = mqrt_frame_get_int(reply->frame, "popTime", 0);
+    handle->invisible_ms = mqrt_frame_get_int(reply->frame, "invisibleTime", 0);
+    handle->revive_queue = mqrt_frame_get_int(reply->frame, "reviveQid", 0);
     renew_later(receipt, reply->sent_ms);
     if (receipt->acking)
         on_timer(&receipt->timer);
 }
 
-/* A renewal voids the old ticket, so an ack waits for the new one. */
+/* A renewal voids the old handle, so an ack waits for the new one. */
 static void on_timer(mqrt_timer *timer)
 {
     mqrt_receipt *receipt = MQRT_OWNER(timer, mqrt_receipt, timer);
     if (!mqrt_rpc_is_busy(&receipt->rpc))
-        present(pq_of(receipt), &receipt->ticket, receipt->acking ? 0 : INVISIBLE_MS, &receipt->rpc,
+        present(pq_of(receipt), &receipt->handle, receipt->acking ? 0 : INVISIBLE_MS, &receipt->rpc,
                 receipt->acking ? on_acknowledged : on_renewed);
 }
 
@@ -198,15 +199,15 @@ static void take_record(mqrt_pq *pq, mqrt_batch *batch, const mqrt_record *recor
     mqrt_slot *slot = mqrt_window_add(batch, record, pq->window.end++);
     slot->receipt = MQRT_NEW(mqrt_receipt);
     slot->receipt->slot = slot;
-    slot->receipt->ticket = ticket_of(batch->reply, record);
+    slot->receipt->handle = handle_of(batch->reply, record);
     int32_t id = MQRT_CLAMP(record->queue_id, 0, MQRT_MAX_QUEUES);
-    mqrt_pq *queue = mqrt_pq_of(origin_of(pq), pq->seat->broker, id, false);
+    mqrt_pq *queue = mqrt_pq_of(origin_of(pq), pq->session->broker, id, false);
     slot->receipt->queue = &queue->name;
-    if (slot->receipt->ticket.retry_marker == 0)
-        mqrt_evidence_note(&queue->pop_history.evidence, record);
+    if (slot->receipt->handle.retry_marker == 0)
+        mqrt_log_history_note(&queue->pop_history.log_history, record);
     renew_later(slot->receipt, pq->group->core->now_ms);
-    if (mqrt_feed_wants(pq->feed, record))
-        mqrt_lane_admit(&pq->lane, slot, record);
+    if (mqrt_subscription_wants(pq->subscription, record))
+        mqrt_ordering_admit(&pq->ordering, slot, record);
     else
         mqrt_pop_ack(slot);
 }
@@ -230,18 +231,18 @@ static void decline_messages(const mqrt_pq *pq, const mqrt_frame *reply)
 {
     mqrt_str rest = reply->body;
     for (mqrt_record record; mqrt_record_read(&rest, &record);) {
-        mqrt_ticket ticket = ticket_of(reply, &record);
-        present(pq, &ticket, RELEASED_INVISIBLE_MS, NULL, NULL);
+        mqrt_handle handle = handle_of(reply, &record);
+        present(pq, &handle, RELEASED_INVISIBLE_MS, NULL, NULL);
     }
 }
 
 /* A broker counts the poll time from the request's bornTime, on its own clock, and refuses a pop
  * whose time is over. So a long poll states the broker's time, learned from the reply before it,
  * and any other pop a time that never comes. Not all brokers fill in a bornTime of 0. */
-static int64_t born_time_ms(const mqrt_pull *pull)
+static int64_t born_time_ms(const mqrt_fetch *pull)
 {
     const mqrt_pq *pq = pull->pq;
-    return pull->held ? pq->group->core->now_ms + pq->puller.broker_clock_ms : INT64_MAX / 2;
+    return pull->held ? pq->group->core->now_ms + pq->fetcher.broker_clock_ms : INT64_MAX / 2;
 }
 
 /* This refusal has the same code as a reply that found nothing. */
@@ -251,60 +252,60 @@ static bool is_too_late(const mqrt_reply *reply)
            mqrt_str_has(reply->frame->remark, "timeout too much");
 }
 
-static void take_reply(mqrt_pull *pull, mqrt_reply *reply)
+static void take_reply(mqrt_fetch *pull, mqrt_reply *reply)
 {
     mqrt_pq *pq = pull->pq;
-    mqrt_puller *puller = &pq->puller;
+    mqrt_fetcher *fetcher = &pq->fetcher;
     const mqrt_core *core = pq->group->core;
-    puller->heard_ms = core->now_ms;
+    fetcher->heard_ms = core->now_ms;
     if (is_too_late(reply) && pull->held) {
-        puller->at_end = false;
-        mqrt_puller_fail(puller, NULL);
+        fetcher->at_end = false;
+        mqrt_fetcher_fail(fetcher, NULL);
         return;
     }
     bool is_empty = reply->code == MQRT_POLL_TIMEOUT || reply->code == MQRT_NOTHING_NEW;
     if (is_too_late(reply) || (!is_empty && reply->code != MQRT_SUCCESS)) {
         if (reply->code == MQRT_NO_TOPIC)
             mqrt_pop_start_reset(pq);
-        mqrt_puller_fail(puller, reply);
+        mqrt_fetcher_fail(fetcher, reply);
         return;
     }
     int64_t broker_ms = mqrt_frame_get_int(reply->frame, "popTime", core->epoch_ms);
-    puller->broker_clock_ms = MQRT_CLAMP(broker_ms, 0, INT64_MAX / 2) - core->now_ms;
-    if (!is_empty && !mqrt_pull_has_room(pull, reply->frame) && pq->state == MQRT_PQ_RUNNING) {
+    fetcher->broker_clock_ms = MQRT_CLAMP(broker_ms, 0, INT64_MAX / 2) - core->now_ms;
+    if (!is_empty && !mqrt_fetch_has_room(pull, reply->frame) && pq->state == MQRT_PQ_RUNNING) {
         decline_messages(pq, reply->frame);
-        mqrt_pull_free(pull);
+        mqrt_fetch_free(pull);
         return;
     }
 
-    mqrt_puller_set_at_end(puller, mqrt_frame_get_int(reply->frame, "restNum", 0) <= 0);
+    mqrt_fetcher_set_at_end(fetcher, mqrt_frame_get_int(reply->frame, "restNum", 0) <= 0);
     if (!is_empty) {
         take_messages(pq, reply->frame);
         reply->frame = NULL;
-    } else if (puller->heard_ms - reply->sent_ms < SHORTEST_POLL_MS &&
-               (pull->held || !puller->at_end)) {
-        mqrt_puller_fail(puller, NULL);
+    } else if (fetcher->heard_ms - reply->sent_ms < SHORTEST_POLL_MS &&
+               (pull->held || !fetcher->at_end)) {
+        mqrt_fetcher_fail(fetcher, NULL);
         return;
     }
-    puller->backoff_ms = 0;
-    mqrt_pull_free(pull);
+    fetcher->backoff_ms = 0;
+    mqrt_fetch_free(pull);
 }
 
 static void on_popped(mqrt_rpc *rpc, mqrt_reply *reply)
 {
-    mqrt_pull *pull = MQRT_OWNER(rpc, mqrt_pull, rpc);
+    mqrt_fetch *pull = MQRT_OWNER(rpc, mqrt_fetch, rpc);
     mqrt_pq *pq = pull->pq;
-    if (!mqrt_pull_is_abandoned(pull) && pq->state <= MQRT_PQ_DRAINING) {
+    if (!mqrt_fetch_is_abandoned(pull) && pq->state <= MQRT_PQ_DRAINING) {
         take_reply(pull, reply);
         mqrt_pq_step(pq);
         return;
     }
     if (reply->code == MQRT_SUCCESS)
         decline_messages(pq, reply->frame);
-    mqrt_pull_free(pull);
+    mqrt_fetch_free(pull);
 }
 
-void mqrt_pop_send(mqrt_pull *pull)
+void mqrt_pop_send(mqrt_fetch *pull)
 {
     const mqrt_pq *pq = pull->pq;
     mqrt_frame request = {.code = MQRT_REQ_POP};
@@ -315,8 +316,8 @@ void mqrt_pop_send(mqrt_pull *pull)
     mqrt_frame_set_int(&request, "bornTime", born_time_ms(pull));
     /* From the first message: `from` has had its say, so a queue with no offset is a new one. */
     mqrt_frame_set_int(&request, "initMode", 0);
-    mqrt_frame_set(&request, "expType", pq->feed->sql ? "SQL92" : "TAG");
-    mqrt_frame_set(&request, "exp", pq->feed->expression);
+    mqrt_frame_set(&request, "expType", pq->subscription->sql ? "SQL92" : "TAG");
+    mqrt_frame_set(&request, "exp", pq->subscription->expression);
     mqrt_frame_set(&request, "order", "false");
-    mqrt_rpc_send(&pull->rpc, pq->seat->broker->peer, &request, POP_TIMEOUT_MS, on_popped);
+    mqrt_rpc_send(&pull->rpc, pq->session->broker->peer, &request, POP_TIMEOUT_MS, on_popped);
 }

@@ -10,16 +10,16 @@
 #include "core/window.h"
 
 /* What the broker needs to hear to find a popped message again. */
-typedef struct mqrt_ticket {
+typedef struct mqrt_handle {
     int64_t start_offset, popped_ms, invisible_ms, revive_queue;
-    int64_t retry_marker; /* Which topic it came from: see ticket_topic in pop.c. */
+    int64_t retry_marker; /* Which topic it came from: see handle_topic in pop.c. */
     int64_t queue_id, offset;
-} mqrt_ticket;
+} mqrt_handle;
 
 typedef struct mqrt_receipt {
     mqrt_slot *slot;
     const mqrt_queue *queue;
-    mqrt_ticket ticket;
+    mqrt_handle handle;
     bool acking;
     int64_t hidden_until_ms;
     mqrt_rpc rpc;

@@ -4,7 +4,7 @@
 #include "core/process_queue.h"
 #include "core/pull.h"
 #include "core/route.h"
-#include "core/seat.h"
+#include "core/session.h"
 #include "core/start.h"
 
 enum { ABANDONED_POLL_MS = 50 };
@@ -28,7 +28,7 @@ void mqrt_pop_start_limit(mqrt_pq *queue, int64_t offset)
 static void go_to_queue(mqrt_pop_start *start, int32_t id)
 {
     mqrt_pq *pq = pq_of(start);
-    start->queue = mqrt_pq_of(pq->feed, pq->seat->broker, id, false);
+    start->queue = mqrt_pq_of(pq->subscription, pq->session->broker, id, false);
     start->backoff_ms = 0;
     mqrt_after(pq->group->core, &start->timer, 0, begin_queue);
 }
@@ -36,7 +36,7 @@ static void go_to_queue(mqrt_pop_start *start, int32_t id)
 static void end_queue(mqrt_pop_start *start)
 {
     mqrt_pq *pq = pq_of(start);
-    const mqrt_route_entry *entry = mqrt_route_find(pq->feed->route, pq->seat->broker);
+    const mqrt_route_entry *entry = mqrt_route_find(pq->subscription->route, pq->session->broker);
     int32_t next = start->queue->name.id + 1;
     if (pq->name.id == MQRT_EVERY_QUEUE && entry && next < entry->readable) {
         go_to_queue(start, next);
@@ -55,7 +55,7 @@ static void try_again(mqrt_pop_start *start, const mqrt_reply *reply)
         return;
     }
     if (reply)
-        mqrt_puller_report(&pq->puller, reply);
+        mqrt_fetcher_report(&pq->fetcher, reply);
     mqrt_after(pq->group->core, &start->timer, mqrt_backoff(&start->backoff_ms), begin_queue);
 }
 
@@ -63,7 +63,7 @@ static void pull_one(mqrt_pop_start *start, int64_t offset, mqrt_rpc_fn *done)
 {
     mqrt_frame request = {0};
     mqrt_pull_request(&request, start->queue, offset, 1, "*", false, 0);
-    mqrt_rpc_send(&start->rpc, start->queue->seat->broker->peer, &request, MQRT_RPC_TIMEOUT_MS,
+    mqrt_rpc_send(&start->rpc, start->queue->session->broker->peer, &request, MQRT_RPC_TIMEOUT_MS,
                   done);
 }
 
@@ -155,9 +155,9 @@ static void on_middle_message(mqrt_rpc *rpc, mqrt_reply *reply)
     if (!is_usable(start, reply))
         return;
     mqrt_record record;
-    const mqrt_evidence *evidence = &start->queue->pop_history.evidence;
-    if (mqrt_evidence_last(evidence) && read_record(reply, &record) &&
-        mqrt_evidence_is_old(evidence, &record))
+    const mqrt_log_history *log_history = &start->queue->pop_history.log_history;
+    if (mqrt_log_history_last(log_history) && read_record(reply, &record) &&
+        mqrt_log_history_is_old(log_history, &record))
         start->low = middle(start) + 1;
     else
         start->high = middle(start);
@@ -171,22 +171,22 @@ static void search(mqrt_pop_start *start)
         pull_one(start, middle(start), on_middle_message);
         return;
     }
-    mqrt_evidence_truncate(&start->queue->pop_history.evidence, start->low);
+    mqrt_log_history_truncate(&start->queue->pop_history.log_history, start->low);
     go_back(start, start->low);
 }
 
 static void on_last_message(mqrt_rpc *rpc, mqrt_reply *reply)
 {
     mqrt_pop_start *start = MQRT_OWNER(rpc, mqrt_pop_start, rpc);
-    const mqrt_evidence *evidence = &start->queue->pop_history.evidence;
+    const mqrt_log_history *log_history = &start->queue->pop_history.log_history;
     if (!is_usable(start, reply))
         return;
     int64_t min = mqrt_frame_get_int(reply->frame, "minOffset", 0);
     start->low = MQRT_MAX(min, 0);
     mqrt_record record;
     bool has_expired = start->high < start->low;
-    if (has_expired || !mqrt_evidence_last(evidence) ||
-        (read_record(reply, &record) && mqrt_evidence_is_last(evidence, &record)))
+    if (has_expired || !mqrt_log_history_last(log_history) ||
+        (read_record(reply, &record) && mqrt_log_history_is_last(log_history, &record)))
         move_offsets(start);
     else
         search(start);
@@ -204,7 +204,7 @@ static void on_offset(mqrt_rpc *rpc, mqrt_reply *reply)
     start->target = MQRT_MAX(start->stored, 0);
     if (history->has_limit)
         start->target = MQRT_MIN(start->target, history->limit);
-    const mqrt_mark *last = mqrt_evidence_last(&history->evidence);
+    const mqrt_mark *last = mqrt_log_history_last(&history->log_history);
     if (last) {
         start->high = last->offset;
         pull_one(start, last->offset, on_last_message);
@@ -216,7 +216,7 @@ static void on_offset(mqrt_rpc *rpc, mqrt_reply *reply)
 /* A pull that is still at the broker would move the pull offset again when it is answered. */
 static bool is_being_pulled(const mqrt_pq *queue)
 {
-    MQRT_LIST_EACH (pull, queue->group->pulls.abandoned, mqrt_pull, link)
+    MQRT_LIST_EACH (pull, queue->group->pulls.abandoned, mqrt_fetch, link)
         if (pull->pq == queue)
             return true;
     return false;
@@ -227,9 +227,9 @@ static void begin_queue(mqrt_timer *timer)
     mqrt_pop_start *start = MQRT_OWNER(timer, mqrt_pop_start, timer);
     mqrt_pq *queue = start->queue;
     /* A replica may be merely behind. Its master's return is a reconnection. */
-    if (!queue->seat->broker->is_master)
+    if (!queue->session->broker->is_master)
         end_queue(start);
-    else if (!mqrt_seat_is_joined(queue->seat))
+    else if (!mqrt_session_is_joined(queue->session))
         try_again(start, NULL);
     else if (is_being_pulled(queue))
         mqrt_after(queue->group->core, timer, ABANDONED_POLL_MS, begin_queue);
@@ -241,9 +241,9 @@ bool mqrt_pop_start_ensure(mqrt_pq *pq)
 {
     mqrt_pop_start *start = &pq->pop_start;
     /* Nobody pulls a POP retry topic, and under ACL nobody may. */
-    if (pq->feed->origin)
+    if (pq->subscription->origin)
         return true;
-    uint64_t connection = pq->seat->broker->peer->connection;
+    uint64_t connection = pq->session->broker->peer->connection;
     if (start->connection != connection)
         mqrt_pop_start_reset(pq);
     if (start->state == MQRT_POP_START_DUE) {

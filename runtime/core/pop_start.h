@@ -11,13 +11,13 @@
 #ifndef MQRT_POP_START_H
 #define MQRT_POP_START_H
 
-#include "core/evidence.h"
+#include "core/log_history.h"
 #include "core/rpc.h"
 
 /* What this member knows about popping one queue. It is kept in the queue's pulled entry, since a
  * popped entry may stand for all the queues of a broker. */
 typedef struct mqrt_pop_history {
-    mqrt_evidence evidence; /* Of the messages that it popped. */
+    mqrt_log_history log_history; /* Of the messages that it popped. */
     bool has_limit;
     int64_t limit; /* Its next pop must not start after this offset. */
 } mqrt_pop_history;

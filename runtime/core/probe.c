@@ -4,7 +4,7 @@
 #include "core/process_queue.h"
 #include "core/pull.h"
 #include "core/route.h"
-#include "core/seat.h"
+#include "core/session.h"
 #include "remoting/wire/packed.h"
 
 /* A filter that no message passes, for a reply that has the bounds and no body. */
@@ -15,7 +15,7 @@ static void send_probe(mqrt_timer *timer);
 static void try_again(mqrt_probe *probe, const mqrt_reply *reply)
 {
     mqrt_pq *pq = probe->pq;
-    mqrt_puller_report(&pq->puller, reply);
+    mqrt_fetcher_report(&pq->fetcher, reply);
     mqrt_after(pq->group->core, &probe->timer, mqrt_backoff(&probe->backoff_ms), send_probe);
 }
 
@@ -45,7 +45,7 @@ static void on_reply(mqrt_rpc *rpc, mqrt_reply *reply)
     if (mqrt_pull_is_reset(reply)) {
         /* Set first, since the reset may cancel this probe. */
         mqrt_after(reply->peer->core, &probe->timer, 0, send_probe);
-        mqrt_pull_heed_reset(probe->pq, reply);
+        mqrt_pq_apply_reset(probe->pq, reply);
         return;
     }
     mqrt_probe_result result = {.offset = probe->offset};
@@ -62,7 +62,7 @@ static void send_probe(mqrt_timer *timer)
     mqrt_frame request = {0};
     mqrt_pull_request(&request, probe->pq, probe->offset, 1, probe->wants_record ? "*" : NO_TAG,
                       false, 0);
-    mqrt_rpc_send(&probe->rpc, probe->pq->seat->broker->peer, &request, MQRT_RPC_TIMEOUT_MS,
+    mqrt_rpc_send(&probe->rpc, probe->pq->session->broker->peer, &request, MQRT_RPC_TIMEOUT_MS,
                   on_reply);
 }
 

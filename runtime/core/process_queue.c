@@ -3,30 +3,31 @@
 #include "core/group.h"
 #include "core/notice.h"
 #include "core/route.h"
-#include "core/seat.h"
+#include "core/session.h"
 
 enum {
-    LAST_COMMIT_PATIENCE_MS = 4000, /* Enough for one request to time out and another to pass. */
-    UNLOCK_PATIENCE_MS = 2000,
+    LAST_COMMIT_TIMEOUT_MS = 4000, /* Enough for one request to time out and another to pass. */
+    UNLOCK_TIMEOUT_MS = 2000,
     LONGEST_EXTRA_REVOKE_MS = 15000,
     MODE_SWITCH_POLL_MS = 50,
 };
 
 static int compare(const mqrt_pq *pq, const mqrt_broker *broker, int32_t id, bool popped)
 {
-    if (pq->seat->broker != broker)
+    if (pq->session->broker != broker)
         return mqrt_name_compare(pq->name.broker, broker->name);
     return pq->name.id != id ? (pq->name.id < id ? -1 : 1) : pq->popped - popped;
 }
 
-mqrt_pq *mqrt_pq_of(mqrt_feed *feed, mqrt_broker *broker, int32_t id, bool popped)
+mqrt_pq *mqrt_pq_of(mqrt_subscribed_topic *subscription, mqrt_broker *broker, int32_t id,
+                    bool popped)
 {
-    size_t low = 0, high = feed->queues.count;
+    size_t low = 0, high = subscription->queues.count;
     while (low < high) {
         size_t middle = (low + high) / 2;
-        int order = compare(feed->queues.at[middle], broker, id, popped);
+        int order = compare(subscription->queues.at[middle], broker, id, popped);
         if (order == 0)
-            return feed->queues.at[middle];
+            return subscription->queues.at[middle];
         if (order < 0)
             low = middle + 1;
         else
@@ -34,18 +35,18 @@ mqrt_pq *mqrt_pq_of(mqrt_feed *feed, mqrt_broker *broker, int32_t id, bool poppe
     }
 
     mqrt_pq *pq = MQRT_NEW(mqrt_pq);
-    pq->name = (mqrt_queue){feed->route->topic, broker->name, id};
+    pq->name = (mqrt_queue){subscription->route->topic, broker->name, id};
     pq->popped = popped;
-    pq->group = feed->group;
-    pq->feed = feed;
-    pq->seat = mqrt_seat_at(feed->group, broker);
-    pq->starter.is_late_arrival = feed->was_missing || feed->was_assigned;
+    pq->group = subscription->group;
+    pq->subscription = subscription;
+    pq->session = mqrt_session_at(subscription->group, broker);
+    pq->starter.is_late_arrival = subscription->was_missing || subscription->was_assigned;
     pq->starter.reset_to = pq->committer.stored = -1;
-    pq->puller.bound = MQRT_NEVER;
+    pq->fetcher.bound = MQRT_NEVER;
 
-    MQRT_PUSH(feed->queues, pq);
-    mqrt_pq **place = &feed->queues.at[low];
-    memmove(place + 1, place, (feed->queues.count - 1 - low) * sizeof(mqrt_pq *));
+    MQRT_PUSH(subscription->queues, pq);
+    mqrt_pq **place = &subscription->queues.at[low];
+    memmove(place + 1, place, (subscription->queues.count - 1 - low) * sizeof(mqrt_pq *));
     return *place = pq;
 }
 
@@ -63,8 +64,8 @@ static void start_generation(mqrt_pq *pq)
     pq->generation++;
     mqrt_starter_cancel(&pq->starter);
     mqrt_pop_start_reset(pq);
-    mqrt_puller_reset(&pq->puller);
-    mqrt_lane_clear(&pq->lane);
+    mqrt_fetcher_reset(&pq->fetcher);
+    mqrt_ordering_clear(&pq->ordering);
     pq->window.end = point;
     mqrt_log_check_interrupt(pq);
 }
@@ -72,9 +73,9 @@ static void start_generation(mqrt_pq *pq)
 void mqrt_pq_deinit(mqrt_pq *pq)
 {
     start_generation(pq);
-    mqrt_lane_deinit(&pq->lane);
+    mqrt_ordering_deinit(&pq->ordering);
     mqrt_copy_history_free(pq->log_check.copies);
-    mqrt_rpc_cancel(&pq->leftovers.rpc);
+    mqrt_rpc_cancel(&pq->pop_retry.rpc);
 }
 
 /* ---- Entering a state ---- */
@@ -84,18 +85,19 @@ static void on_timer(mqrt_timer *timer)
     mqrt_pq *pq = MQRT_OWNER(timer, mqrt_pq, timer);
     /* Only a stop cannot wait for a broker to come back. */
     bool needs_broker = pq->state == MQRT_PQ_COMMITTING || pq->state == MQRT_PQ_RELEASING;
-    bool just_back = pq->group->core->now_ms - pq->seat->joined_ms < LAST_COMMIT_PATIENCE_MS;
-    if (needs_broker && !pq->group->core->stopping && (mqrt_seat_is_away(pq->seat) || just_back))
-        mqrt_after(pq->group->core, timer, UNLOCK_PATIENCE_MS, on_timer);
+    bool just_back = pq->group->core->now_ms - pq->session->joined_ms < LAST_COMMIT_TIMEOUT_MS;
+    if (needs_broker && !pq->group->core->stopping &&
+        (mqrt_session_is_away(pq->session) || just_back))
+        mqrt_after(pq->group->core, timer, UNLOCK_TIMEOUT_MS, on_timer);
     else
         pq->overdue = true;
     mqrt_pq_step(pq);
 }
 
-static void be_patient(mqrt_pq *pq, int64_t patience_ms)
+static void set_deadline(mqrt_pq *pq, int64_t timeout_ms)
 {
     pq->overdue = false;
-    mqrt_after(pq->group->core, &pq->timer, patience_ms, on_timer);
+    mqrt_after(pq->group->core, &pq->timer, timeout_ms, on_timer);
 }
 
 const char *mqrt_pq_state_name(mqrt_pq_state state)
@@ -127,15 +129,15 @@ static void let_go(mqrt_pq *pq)
     mqrt_commit_cancel(pq);
     announce(pq, false);
     mqrt_log_check_forget(pq);
-    pq->placed = pq->lane.paused = pq->starter.is_first_offset = false;
+    pq->has_start = pq->ordering.paused = pq->starter.is_first_offset = false;
 }
 
 static bool is_about_to_be_popped(const mqrt_pq *pq)
 {
     if (pq->popped || !pq->group->tuning.broker_assigns)
         return false;
-    MQRT_LIST_EACH (other, pq->seat->held, mqrt_pq, seated)
-        if (other->feed == pq->feed && other->popped && other->wanted &&
+    MQRT_LIST_EACH (other, pq->session->held, mqrt_pq, in_session)
+        if (other->subscription == pq->subscription && other->popped && other->wanted &&
             (other->name.id == MQRT_EVERY_QUEUE || other->name.id == pq->name.id))
             return true;
     return false;
@@ -147,26 +149,26 @@ static void enter(mqrt_pq *pq, mqrt_pq_state state)
     mqrt_pq_state previous = pq->state;
     set_state(pq, state);
     switch (state) {
-    case MQRT_PQ_IDLE:
+    case MQRT_PQ_UNOWNED:
         mqrt_cancel(group->core, &pq->timer);
         mqrt_list_remove(&pq->held);
-        mqrt_list_remove(&pq->seated);
+        mqrt_list_remove(&pq->in_session);
         pq->lease = (mqrt_lease){0};
         pq->starter.reset_to = -1;
-        mqrt_group_review(group);
+        mqrt_group_check_progress(group);
         break;
     case MQRT_PQ_WAITING:
         mqrt_list_append(&group->held, &pq->held);
-        mqrt_list_append(&pq->seat->held, &pq->seated);
-        mqrt_fence_enrol(pq);
+        mqrt_list_append(&pq->session->held, &pq->in_session);
+        mqrt_lock_request(pq);
         break;
     case MQRT_PQ_STARTING:
         if (previous == MQRT_PQ_WAITING) {
             mqrt_starter_begin(&pq->starter);
         } else {
             start_generation(pq);
-            pq->placed = false;
-            pq->puller.bound = MQRT_NEVER;
+            pq->has_start = false;
+            pq->fetcher.bound = MQRT_NEVER;
             mqrt_starter_recover(&pq->starter, pq->window.end);
         }
         break;
@@ -178,8 +180,8 @@ static void enter(mqrt_pq *pq, mqrt_pq_state state)
         mqrt_starter_cancel(&pq->starter);
         mqrt_pop_start_reset(pq);
         if (!pq->popped)
-            mqrt_puller_abandon(&pq->puller);
-        be_patient(pq, group->tuning.handoff_timeout_ms);
+            mqrt_fetcher_abandon(&pq->fetcher);
+        set_deadline(pq, group->tuning.handoff_timeout_ms);
         break;
     case MQRT_PQ_REVOKING:
         announce(pq, false);
@@ -191,8 +193,8 @@ static void enter(mqrt_pq *pq, mqrt_pq_state state)
                      ": handoff_timeout is up, so messages from offset %lld will come again",
                      MQRT_PQ_ARGS(pq), (long long)mqrt_commit_point(pq));
         start_generation(pq);
-        mqrt_commit_insist(pq);
-        be_patient(pq, LAST_COMMIT_PATIENCE_MS);
+        mqrt_commit_repeat(pq);
+        set_deadline(pq, LAST_COMMIT_TIMEOUT_MS);
         break;
     case MQRT_PQ_RELEASING:
         if (mqrt_commit_is_behind(pq)) {
@@ -202,11 +204,11 @@ static void enter(mqrt_pq *pq, mqrt_pq_state state)
                      MQRT_PQ_ARGS(pq), (long long)mqrt_commit_point(pq));
             group->core->unsaved |= group->core->stopping;
         }
-        if (pq->placed && is_about_to_be_popped(pq))
+        if (pq->has_start && is_about_to_be_popped(pq))
             mqrt_pop_start_limit(pq, mqrt_commit_point(pq));
         let_go(pq);
-        be_patient(pq, UNLOCK_PATIENCE_MS);
-        mqrt_fence_review(&pq->seat->fence);
+        set_deadline(pq, UNLOCK_TIMEOUT_MS);
+        mqrt_locker_schedule(&pq->session->locker);
         break;
     }
 }
@@ -218,9 +220,10 @@ static bool is_switching_mode(mqrt_pq *pq)
 {
     if (!pq->group->tuning.broker_assigns)
         return false;
-    MQRT_LIST_EACH (other, pq->seat->held, mqrt_pq, seated) {
-        if (other->feed == pq->feed && other->popped != pq->popped && !other->chosen) {
-            be_patient(pq, MODE_SWITCH_POLL_MS);
+    MQRT_LIST_EACH (other, pq->session->held, mqrt_pq, in_session) {
+        if (other->subscription == pq->subscription && other->popped != pq->popped &&
+            !other->chosen) {
+            set_deadline(pq, MODE_SWITCH_POLL_MS);
             return true;
         }
     }
@@ -236,7 +239,7 @@ static bool is_held_by_handler(const mqrt_pq *pq)
 /* What a pop still brings must be handled here: if the group now pulls, nobody pops it again. */
 static bool awaits_pop(const mqrt_pq *pq)
 {
-    return pq->popped && pq->puller.pulls.count && !pq->overdue && !pq->group->core->stopping;
+    return pq->popped && pq->fetcher.pulls.count && !pq->overdue && !pq->group->core->stopping;
 }
 
 static bool has_drained(const mqrt_pq *pq)
@@ -245,13 +248,13 @@ static bool has_drained(const mqrt_pq *pq)
         return true;
     if (awaits_pop(pq))
         return false;
-    return (pq->overdue || mqrt_lane_is_quiet(&pq->lane)) && !is_held_by_handler(pq);
+    return (pq->overdue || mqrt_ordering_is_quiet(&pq->ordering)) && !is_held_by_handler(pq);
 }
 
 /* A pull consumer that a stop or a reload has told to return may still commit what it polled. */
-static bool awaits_last_word(const mqrt_pq *pq)
+static bool awaits_last_commit(const mqrt_pq *pq)
 {
-    MQRT_LIST_EACH (hold, pq->lane.holds, mqrt_hold, in_lane)
+    MQRT_LIST_EACH (hold, pq->ordering.uncommitted, mqrt_uncommitted, in_ordering)
         if (pq->group->core->stopping || hold->worker->retired)
             return true;
     return false;
@@ -262,7 +265,7 @@ static bool awaits_last_word(const mqrt_pq *pq)
 static bool has_revoked(mqrt_pq *pq)
 {
     if (!pq->overdue)
-        return pq->revocations == 0 && !awaits_last_word(pq);
+        return pq->revocations == 0 && !awaits_last_commit(pq);
     mqrt_core *core = pq->group->core;
     int64_t timeout_ms = pq->group->tuning.handoff_timeout_ms;
     int64_t left_ms = pq->since_ms + MQRT_MIN(timeout_ms, LONGEST_EXTRA_REVOKE_MS) - core->now_ms;
@@ -274,27 +277,29 @@ static bool has_revoked(mqrt_pq *pq)
 
 static bool has_released(const mqrt_pq *pq)
 {
-    bool cannot_ask = pq->group->core->stopping && !mqrt_seat_is_joined(pq->seat);
+    bool cannot_ask = pq->group->core->stopping && !mqrt_session_is_joined(pq->session);
     return !pq->lease.asked || pq->overdue || cannot_ask || is_held_by_handler(pq);
 }
 
 static mqrt_pq_state next_state(mqrt_pq *pq)
 {
     switch (pq->state) {
-    case MQRT_PQ_IDLE:
+    case MQRT_PQ_UNOWNED:
         return pq->wanted ? MQRT_PQ_WAITING : pq->state;
     case MQRT_PQ_WAITING:
         if (!pq->wanted)
             return MQRT_PQ_RELEASING;
-        return mqrt_seat_is_joined(pq->seat) && mqrt_fence_admits(pq) && !is_switching_mode(pq)
+        return mqrt_session_is_joined(pq->session) && mqrt_lock_is_held(pq) &&
+                       !is_switching_mode(pq)
                    ? MQRT_PQ_STARTING
                    : pq->state;
     case MQRT_PQ_STARTING:
-        return !pq->wanted ? MQRT_PQ_DRAINING : pq->placed ? MQRT_PQ_RUNNING : pq->state;
+        return !pq->wanted ? MQRT_PQ_DRAINING : pq->has_start ? MQRT_PQ_RUNNING : pq->state;
     case MQRT_PQ_RUNNING:
         if (!pq->wanted)
             return MQRT_PQ_DRAINING;
-        return pq->puller.out_of_range && pq->window.slots.count == 0 && pq->lane.holds.count == 0
+        return pq->fetcher.out_of_range && pq->window.slots.count == 0 &&
+                       pq->ordering.uncommitted.count == 0
                    ? MQRT_PQ_STARTING
                    : pq->state;
     case MQRT_PQ_DRAINING:
@@ -304,7 +309,7 @@ static mqrt_pq_state next_state(mqrt_pq *pq)
     case MQRT_PQ_COMMITTING:
         return mqrt_commit_is_settled(pq) || pq->overdue ? MQRT_PQ_RELEASING : pq->state;
     case MQRT_PQ_RELEASING:
-        return has_released(pq) ? MQRT_PQ_IDLE : pq->state;
+        return has_released(pq) ? MQRT_PQ_UNOWNED : pq->state;
     }
     return pq->state;
 }
@@ -315,7 +320,7 @@ void mqrt_pq_step(mqrt_pq *pq)
         return;
     pq->stepping = true;
     for (;;) {
-        mqrt_commit_review(pq);
+        mqrt_commit_schedule(pq);
         mqrt_pq_state state = next_state(pq);
         if (state == pq->state)
             break;
@@ -323,12 +328,12 @@ void mqrt_pq_step(mqrt_pq *pq)
     }
     pq->stepping = false;
 
-    mqrt_lane_review(&pq->lane);
-    mqrt_log_check_review(pq);
-    mqrt_puller_review(&pq->puller);
+    mqrt_dispatcher_offer(&pq->ordering);
+    mqrt_log_check_begin_if_due(pq);
+    mqrt_fetcher_fetch(&pq->fetcher);
     if (!pq->group->core->ready ||
-        (pq->group->tuning.to.kind != MQRT_AT_NOTHING && mqrt_pq_is_idle(pq)))
-        mqrt_group_review(pq->group);
+        (pq->group->tuning.to.kind != MQRT_AT_NOTHING && mqrt_pq_is_caught_up(pq)))
+        mqrt_group_check_progress(pq->group);
 }
 
 /* ---- Events ---- */
@@ -339,15 +344,15 @@ void mqrt_pq_want(mqrt_pq *pq, bool wanted)
     mqrt_pq_step(pq);
 }
 
-void mqrt_pq_place(mqrt_pq *pq, int64_t offset)
+void mqrt_pq_set_start(mqrt_pq *pq, int64_t offset)
 {
     pq->window.end = offset;
-    pq->placed = true;
-    mqrt_log_check_placed(pq);
+    pq->has_start = true;
+    mqrt_log_check_started(pq);
     mqrt_pq_step(pq);
 }
 
-void mqrt_pq_lose(mqrt_pq *pq)
+void mqrt_pq_lose_lock(mqrt_pq *pq)
 {
     if (pq->state == MQRT_PQ_WAITING || pq->state == MQRT_PQ_RELEASING)
         return;
@@ -365,8 +370,8 @@ bool mqrt_pq_rewind(mqrt_pq *pq, int64_t offset)
     if (pq->popped || pq->state < MQRT_PQ_STARTING || pq->state > MQRT_PQ_COMMITTING)
         return false;
     start_generation(pq);
-    pq->committer.in_doubt = true;
-    mqrt_pq_place(pq, offset);
+    pq->committer.is_uncertain = true;
+    mqrt_pq_set_start(pq, offset);
     return true;
 }
 
@@ -384,7 +389,7 @@ bool mqrt_pq_seek(mqrt_pq *pq, mqrt_position position)
     if (pq->popped || !mqrt_pq_is_open(pq))
         return false;
     start_generation(pq);
-    pq->placed = false;
+    pq->has_start = false;
     set_state(pq, MQRT_PQ_STARTING);
     mqrt_starter_seek(&pq->starter, position);
     return true;

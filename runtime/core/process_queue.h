@@ -9,19 +9,19 @@
 #define MQRT_PROCESS_QUEUE_H
 
 #include "core/commit.h"
-#include "core/fence.h"
-#include "core/lane.h"
-#include "core/leftovers.h"
+#include "core/fetcher.h"
+#include "core/locker.h"
 #include "core/log_check.h"
+#include "core/ordering.h"
+#include "core/pop_retry.h"
 #include "core/pop_start.h"
-#include "core/pull_queue.h"
 #include "core/start.h"
 
 /* The id under which a member pops from all the queues of a broker. */
 enum { MQRT_EVERY_QUEUE = -1 };
 
 typedef enum mqrt_pq_state {
-    MQRT_PQ_IDLE,     /* Not ours. */
+    MQRT_PQ_UNOWNED,  /* Not ours. */
     MQRT_PQ_WAITING,  /* For the lock. */
     MQRT_PQ_STARTING, /* For its offset. */
     MQRT_PQ_RUNNING,
@@ -35,16 +35,16 @@ struct mqrt_pq {
     mqrt_queue name;
     bool popped; /* The same queue, pulled, is another entry. */
     mqrt_group *group;
-    mqrt_feed *feed;
-    mqrt_seat *seat;
+    mqrt_subscribed_topic *subscription;
+    mqrt_session *session;
 
     mqrt_pq_state state;
     int64_t since_ms;
-    mqrt_link held, seated; /* In the group's and the seat's lists, unless idle. */
+    mqrt_link held, in_session; /* In the group's and the session's lists, unless idle. */
     bool wanted;
     bool chosen; /* By the latest rebalance, which sets all of these before any `wanted`. */
     bool stepping;
-    bool placed;    /* The window has an offset. */
+    bool has_start; /* The window has an offset. */
     bool announced; /* Workers have had on_assign, and no on_revoke since. */
     bool overdue;   /* The hand-over has waited long enough in this state. */
     mqrt_timer timer;
@@ -57,31 +57,32 @@ struct mqrt_pq {
     mqrt_lease lease;
     mqrt_starter starter;
     mqrt_log_check log_check;
-    mqrt_puller puller;
+    mqrt_fetcher fetcher;
     mqrt_window window;
-    mqrt_lane lane;
+    mqrt_ordering ordering;
     mqrt_committer committer;
 
     mqrt_pop_start pop_start;     /* In a popped entry. */
     mqrt_pop_history pop_history; /* In a pulled entry. */
-    mqrt_leftovers leftovers;     /* In an entry of a POP retry topic. */
+    mqrt_pop_retry pop_retry;     /* In an entry of a POP retry topic. */
 };
 
 /* For printf. */
 #define MQRT_PQ_FORMAT "%s: %s/%s/%d"
 #define MQRT_PQ_ARGS(pq) (pq)->group->name, (pq)->name.topic, (pq)->name.broker, (pq)->name.id
 
-mqrt_pq *mqrt_pq_of(mqrt_feed *feed, mqrt_broker *broker, int32_t id, bool popped);
+mqrt_pq *mqrt_pq_of(mqrt_subscribed_topic *subscription, mqrt_broker *broker, int32_t id,
+                    bool popped);
 void mqrt_pq_deinit(mqrt_pq *pq);
 
 void mqrt_pq_want(mqrt_pq *pq, bool wanted);
 void mqrt_pq_step(mqrt_pq *pq);
 
 /* Ends the search for where to start. */
-void mqrt_pq_place(mqrt_pq *pq, int64_t offset);
+void mqrt_pq_set_start(mqrt_pq *pq, int64_t offset);
 
 /* Another member has the lock: drops the queue without committing. */
-void mqrt_pq_lose(mqrt_pq *pq);
+void mqrt_pq_lose_lock(mqrt_pq *pq);
 
 /* Forget what is buffered or running, and go on from there. False if the queue is not ours. */
 bool mqrt_pq_rewind(mqrt_pq *pq, int64_t offset);
@@ -99,9 +100,9 @@ static inline bool mqrt_pq_is_open(const mqrt_pq *pq)
 }
 
 /* Running, at its end, and with nothing unfinished. */
-static inline bool mqrt_pq_is_idle(const mqrt_pq *pq)
+static inline bool mqrt_pq_is_caught_up(const mqrt_pq *pq)
 {
-    return pq->state == MQRT_PQ_RUNNING && pq->puller.at_end && pq->window.slots.count == 0;
+    return pq->state == MQRT_PQ_RUNNING && pq->fetcher.at_end && pq->window.slots.count == 0;
 }
 
 #endif

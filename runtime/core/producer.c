@@ -8,7 +8,7 @@
 
 enum {
     SEND_TIMEOUT_MS = 5000,
-    SEND_PATIENCE_MS = 8000, /* No try begins later than this. */
+    LAST_ATTEMPT_MS = 8000, /* No try begins later than this. */
     MAX_TRIES = 8,
     ROUTE_MAX_AGE_MS = 30000,
     NEW_TOPIC_QUEUES = 4,
@@ -16,9 +16,9 @@ enum {
 
     /* A broker that takes this long is avoided for a multiple of the time that it took. */
     SLOW_MS = 100,
-    SHUN_FACTOR = 20,
-    SHUN_MAX_MS = 60000,
-    SHUN_FAILED_MS = 10000,
+    AVOID_FACTOR = 20,
+    AVOID_MAX_MS = 60000,
+    AVOID_FAILED_MS = 10000,
     /* Before any reply can tell, a slow broker shows by how many sends it is sitting on. */
     BACKLOG_SLACK = 8,
 };
@@ -68,37 +68,37 @@ static int32_t open_queues(const mqrt_sending *sending, const mqrt_route *route,
     return route == sending->topic ? entry->writable : MQRT_MIN(entry->writable, NEW_TOPIC_QUEUES);
 }
 
-typedef enum standard { ANY, NOT_SHUNNED, NOT_BACKLOGGED } standard;
+typedef enum standard { ANY, NOT_AVOIDED, NOT_BACKLOGGED } standard;
 
 /* Brokers are judged by the best of them, since all may be slow. */
-typedef struct yardstick {
-    int64_t shortest_shun_ms;
+typedef struct best_broker {
+    int64_t shortest_avoid_ms;
     size_t fewest_sends;
-} yardstick;
+} best_broker;
 
-static int64_t shun_left_ms(const mqrt_sending *sending, const mqrt_broker *broker)
+static int64_t avoid_left_ms(const mqrt_sending *sending, const mqrt_broker *broker)
 {
-    return MQRT_MAX(broker->shunned_until_ms - sending->core->now_ms, 0);
+    return MQRT_MAX(broker->avoided_until_ms - sending->core->now_ms, 0);
 }
 
 static bool meets(const mqrt_sending *sending, const mqrt_broker *broker, standard least,
-                  const yardstick *best)
+                  const best_broker *best)
 {
-    bool is_shunned = broker == sending->broker || /* It has just failed this very message. */
-                      shun_left_ms(sending, broker) > 2 * best->shortest_shun_ms;
-    return (least < NOT_SHUNNED || !is_shunned) &&
+    bool is_avoided = broker == sending->broker || /* It has just failed this very message. */
+                      avoid_left_ms(sending, broker) > 2 * best->shortest_avoid_ms;
+    return (least < NOT_AVOIDED || !is_avoided) &&
            (least < NOT_BACKLOGGED || broker->sends <= 2 * best->fewest_sends + BACKLOG_SLACK);
 }
 
-static yardstick measure(const mqrt_sending *sending, const mqrt_route *route)
+static best_broker measure(const mqrt_sending *sending, const mqrt_route *route)
 {
-    yardstick best = {INT32_MAX, SIZE_MAX / 4};
+    best_broker best = {INT32_MAX, SIZE_MAX / 4};
     MQRT_EACH (entry, route->entries)
         if (open_queues(sending, route, &entry) && entry.broker != sending->broker)
-            best.shortest_shun_ms =
-                MQRT_MIN(best.shortest_shun_ms, shun_left_ms(sending, entry.broker));
+            best.shortest_avoid_ms =
+                MQRT_MIN(best.shortest_avoid_ms, avoid_left_ms(sending, entry.broker));
     MQRT_EACH (entry, route->entries)
-        if (open_queues(sending, route, &entry) && meets(sending, entry.broker, NOT_SHUNNED, &best))
+        if (open_queues(sending, route, &entry) && meets(sending, entry.broker, NOT_AVOIDED, &best))
             best.fewest_sends = MQRT_MIN(best.fewest_sends, entry.broker->sends);
     return best;
 }
@@ -107,7 +107,7 @@ static yardstick measure(const mqrt_sending *sending, const mqrt_route *route)
 static bool choose_among(mqrt_sending *sending, const mqrt_route *route, standard least,
                          uint64_t turn)
 {
-    yardstick best = measure(sending, route);
+    best_broker best = measure(sending, route);
     uint64_t total = 0;
     MQRT_EACH (entry, route->entries)
         if (meets(sending, entry.broker, least, &best))
@@ -162,11 +162,11 @@ static void uncount(mqrt_sending *sending)
     sending->counted = false;
 }
 
-static void shun(mqrt_sending *sending, int64_t duration_ms)
+static void avoid(mqrt_sending *sending, int64_t duration_ms)
 {
     mqrt_broker *broker = sending->broker;
-    broker->shunned_until_ms =
-        MQRT_MAX(broker->shunned_until_ms, sending->core->now_ms + duration_ms);
+    broker->avoided_until_ms =
+        MQRT_MAX(broker->avoided_until_ms, sending->core->now_ms + duration_ms);
 }
 
 static void on_sent(mqrt_rpc *rpc, mqrt_reply *reply)
@@ -175,18 +175,18 @@ static void on_sent(mqrt_rpc *rpc, mqrt_reply *reply)
     int64_t took_ms = sending->core->now_ms - reply->sent_ms;
     uncount(sending);
     if (took_ms >= SLOW_MS)
-        shun(sending, MQRT_MIN(took_ms * SHUN_FACTOR, SHUN_MAX_MS));
+        avoid(sending, MQRT_MIN(took_ms * AVOID_FACTOR, AVOID_MAX_MS));
 
     if (mqrt_reply_is_stored(reply)) {
         if (sending->topic->missing)
-            mqrt_route_doubt(sending->topic);
+            mqrt_route_refresh_later(sending->topic);
         sending->done(sending, mqrt_strdup(sending->id), NULL);
     } else if (reply->code == MQRT_ILLEGAL_MESSAGE ||
                (mqrt_reply_is_refusal(reply) && sending->tries > 0)) {
         fail(sending, mqrt_reply_explain(reply));
     } else {
-        shun(sending, SHUN_FAILED_MS);
-        mqrt_route_doubt(sending->topic);
+        avoid(sending, AVOID_FAILED_MS);
+        mqrt_route_refresh_later(sending->topic);
         try_again(sending, mqrt_reply_explain(reply));
     }
 }
@@ -290,15 +290,15 @@ static void attempt(mqrt_sending *sending)
     mqrt_route *route = route_for(sending);
     if (route->entries.count == 0) {
         if (route != sending->topic)
-            mqrt_route_doubt(sending->topic);
+            mqrt_route_refresh_later(sending->topic);
         mqrt_route_await(route, &sending->waiter);
         return;
     }
     if (sending->core->now_ms - route->refreshed_ms > ROUTE_MAX_AGE_MS)
-        mqrt_route_doubt(route);
+        mqrt_route_refresh_later(route);
 
     if (!choose_queue(sending, route)) {
-        mqrt_route_doubt(route);
+        mqrt_route_refresh_later(route);
         try_again(sending, "it has no writable queue on a live master");
     } else if (sending->delay_ms <= 0) {
         post(sending);
@@ -322,7 +322,7 @@ void mqrt_sending_init(mqrt_sending *sending, mqrt_core *core, const mqrt_outgoi
         .delay_ms = message->delay_ms,
         .sharded = key.size > 0,
         .shard = key.size ? mqrt_tag_code(key) : 0,
-        .give_up_ms = core->now_ms + SEND_PATIENCE_MS,
+        .give_up_ms = core->now_ms + LAST_ATTEMPT_MS,
         .waiter.done = on_routed,
     };
     /* Java's tools read a time in the month from bytes 10 to 13, and search from there. The count

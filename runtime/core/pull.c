@@ -3,7 +3,7 @@
 #include "core/group.h"
 #include "core/process_queue.h"
 #include "core/route.h"
-#include "core/seat.h"
+#include "core/session.h"
 #include "remoting/wire/packed.h"
 
 enum {
@@ -66,7 +66,7 @@ bool mqrt_pull_is_reset(const mqrt_reply *reply)
            mqrt_pull_is_answer(reply);
 }
 
-bool mqrt_pull_heed_reset(mqrt_pq *pq, const mqrt_reply *reply)
+bool mqrt_pq_apply_reset(mqrt_pq *pq, const mqrt_reply *reply)
 {
     if (!mqrt_pull_is_reset(reply))
         return false;
@@ -81,7 +81,7 @@ bool mqrt_pull_heed_reset(mqrt_pq *pq, const mqrt_reply *reply)
 static const mqrt_position *end_of(const mqrt_pq *pq)
 {
     static const mqrt_position none = {0};
-    return pq->feed->is_retry ? &none : &pq->group->tuning.to;
+    return pq->subscription->is_retry ? &none : &pq->group->tuning.to;
 }
 
 /* Adds the records of `batch` to the window, and moves its end past each. Stops at the bound, and
@@ -97,21 +97,22 @@ static bool take_records(mqrt_pq *pq, mqrt_batch *batch, size_t count, int64_t n
             record.offset >= next)
             return false;
         if (end->kind == MQRT_AT_TIME && record.stored_ms >= end->value)
-            pq->puller.bound = MQRT_MIN(pq->puller.bound, record.offset);
-        if (record.offset >= pq->puller.bound)
+            pq->fetcher.bound = MQRT_MIN(pq->fetcher.bound, record.offset);
+        if (record.offset >= pq->fetcher.bound)
             return true;
-        if (mqrt_feed_wants(pq->feed, &record))
-            mqrt_lane_admit(&pq->lane, mqrt_window_add(batch, &record, record.offset), &record);
+        if (mqrt_subscription_wants(pq->subscription, &record))
+            mqrt_ordering_admit(&pq->ordering, mqrt_window_add(batch, &record, record.offset),
+                                &record);
         pq->window.end = record.offset + 1;
         *last = record.bytes;
     }
     return count > 0 && rest.size == 0;
 }
 
-static bool take_messages(mqrt_pq *pq, mqrt_pull *pull, int64_t next)
+static bool take_messages(mqrt_pq *pq, mqrt_fetch *pull, int64_t next)
 {
     size_t count = mqrt_batch_capacity(pull->reply->body);
-    mqrt_puller_adapt(&pq->puller, (int64_t)count == next - pull->offset ? (int64_t)count : 0);
+    mqrt_fetcher_adapt(&pq->fetcher, (int64_t)count == next - pull->offset ? (int64_t)count : 0);
     mqrt_batch *batch = mqrt_batch_new(pq, pull->reply, count);
     pull->reply = NULL;
     mqrt_str last = {0};
@@ -129,90 +130,90 @@ static bool take_messages(mqrt_pq *pq, mqrt_pull *pull, int64_t next)
     return in_order;
 }
 
-static void move_end(mqrt_pq *pq, const mqrt_pull *pull, int64_t next)
+static void move_end(mqrt_pq *pq, const mqrt_fetch *pull, int64_t next)
 {
-    mqrt_puller *puller = &pq->puller;
+    mqrt_fetcher *fetcher = &pq->fetcher;
     const mqrt_position *end = end_of(pq);
-    if (end->kind == MQRT_AT_TIME && next >= puller->max &&
+    if (end->kind == MQRT_AT_TIME && next >= fetcher->max &&
         pull->sent_epoch_ms - CLOCK_SLACK_MS >= end->value)
-        puller->bound = MQRT_MIN(puller->bound, next);
-    pq->window.end = MQRT_MAX(pq->window.end, MQRT_MIN(next, puller->bound));
-    puller->at_bound = pq->window.end >= puller->bound;
-    mqrt_puller_set_at_end(puller, puller->at_bound || next >= puller->max);
+        fetcher->bound = MQRT_MIN(fetcher->bound, next);
+    pq->window.end = MQRT_MAX(pq->window.end, MQRT_MIN(next, fetcher->bound));
+    fetcher->at_bound = pq->window.end >= fetcher->bound;
+    mqrt_fetcher_set_at_end(fetcher, fetcher->at_bound || next >= fetcher->max);
 }
 
-typedef enum outcome { TAKEN, STOPPED, FRUITLESS, POSTPONED } outcome;
+typedef enum outcome { TAKEN, STOPPED, NO_PROGRESS, POSTPONED } outcome;
 
 /* A replica that is behind has not lost anything: the master has it. */
-static bool is_out_of_range(const mqrt_pull *pull)
+static bool is_out_of_range(const mqrt_fetch *pull)
 {
     int64_t min = mqrt_frame_get_int(pull->reply, "minOffset", 0);
     return pull->offset < min ||
-           (pull->offset > pull->pq->puller.max && pull->pq->seat->broker->is_master);
+           (pull->offset > pull->pq->fetcher.max && pull->pq->session->broker->is_master);
 }
 
-static bool needs_log_check(mqrt_pull *pull)
+static bool needs_log_check(mqrt_fetch *pull)
 {
     mqrt_str body = pull->reply->body;
     mqrt_record first;
     bool has_first = pull->reply->code == MQRT_SUCCESS && mqrt_record_read(&body, &first);
     if (!mqrt_log_check_suspects(pull, has_first ? &first : NULL))
         return false;
-    pull->pq->puller.at_end &= !has_first;
+    pull->pq->fetcher.at_end &= !has_first;
     return true;
 }
 
-static outcome take_reply(mqrt_pq *pq, mqrt_pull *pull)
+static outcome take_reply(mqrt_pq *pq, mqrt_fetch *pull)
 {
-    mqrt_puller *puller = &pq->puller;
+    mqrt_fetcher *fetcher = &pq->fetcher;
     int code = pull->reply->code;
     int64_t next = mqrt_frame_get_int(pull->reply, "nextBeginOffset", 0);
-    puller->max = mqrt_frame_get_int(pull->reply, "maxOffset", 0);
+    fetcher->max = mqrt_frame_get_int(pull->reply, "maxOffset", 0);
     if (code == MQRT_OFFSET_MOVED && !is_out_of_range(pull))
-        return FRUITLESS;
+        return NO_PROGRESS;
     if (needs_log_check(pull))
         return POSTPONED;
-    if (end_of(pq)->kind == MQRT_AT_LAST && puller->bound == MQRT_NEVER)
-        puller->bound = puller->max;
+    if (end_of(pq)->kind == MQRT_AT_LAST && fetcher->bound == MQRT_NEVER)
+        fetcher->bound = fetcher->max;
 
     if (code == MQRT_OFFSET_MOVED) {
-        puller->out_of_range = true;
-        puller->at_end = false;
+        fetcher->out_of_range = true;
+        fetcher->at_end = false;
         return STOPPED;
     }
     if (next < pull->offset)
-        return FRUITLESS;
+        return NO_PROGRESS;
     if (code != MQRT_SUCCESS)
-        mqrt_puller_adapt(puller, 0);
+        mqrt_fetcher_adapt(fetcher, 0);
     else if (!take_messages(pq, pull, next))
-        return FRUITLESS;
+        return NO_PROGRESS;
     /* Messages stored during a pull can put `next` past `max`. Then only those that came count. */
-    if (next > puller->max)
+    if (next > fetcher->max)
         next = pq->window.end;
     move_end(pq, pull, next);
 
     /* A broker that answers at once, with nothing, must not be asked in a tight loop. */
     bool came_at_once = pq->group->core->now_ms - pull->rpc.sent_ms < SHORTEST_HOLD_MS;
-    if (next == pull->offset && came_at_once && (pull->held || !puller->at_end))
-        return FRUITLESS;
-    puller->backoff_ms = 0;
-    return puller->at_bound ? STOPPED : TAKEN;
+    if (next == pull->offset && came_at_once && (pull->held || !fetcher->at_end))
+        return NO_PROGRESS;
+    fetcher->backoff_ms = 0;
+    return fetcher->at_bound ? STOPPED : TAKEN;
 }
 
 static void take_replies(mqrt_pq *pq)
 {
-    mqrt_puller *puller = &pq->puller;
-    while (puller->pulls.first && pq->log_check.state == MQRT_LOG_TRUSTED) {
-        mqrt_pull *pull = MQRT_OWNER(puller->pulls.first, mqrt_pull, link);
+    mqrt_fetcher *fetcher = &pq->fetcher;
+    while (fetcher->pulls.first && pq->log_check.state == MQRT_LOG_TRUSTED) {
+        mqrt_fetch *pull = MQRT_OWNER(fetcher->pulls.first, mqrt_fetch, link);
         if (pull->offset == pq->window.end && !pull->reply)
             return;
         outcome result = pull->offset == pq->window.end ? take_reply(pq, pull) : STOPPED;
         if (result == TAKEN)
-            mqrt_pull_free(pull);
+            mqrt_fetch_free(pull);
         else if (result == STOPPED)
-            mqrt_puller_abandon(puller);
-        else if (result == FRUITLESS)
-            mqrt_puller_fail(puller, NULL);
+            mqrt_fetcher_abandon(fetcher);
+        else if (result == NO_PROGRESS)
+            mqrt_fetcher_fail(fetcher, NULL);
     }
 }
 
@@ -224,23 +225,23 @@ void mqrt_pull_resume(mqrt_pq *pq)
 
 static void on_reply(mqrt_rpc *rpc, mqrt_reply *reply)
 {
-    mqrt_pull *pull = MQRT_OWNER(rpc, mqrt_pull, rpc);
+    mqrt_fetch *pull = MQRT_OWNER(rpc, mqrt_fetch, rpc);
     mqrt_pq *pq = pull->pq;
-    mqrt_puller *puller = &pq->puller;
-    if (mqrt_pull_is_abandoned(pull)) {
-        mqrt_pull_free(pull);
-        mqrt_pull_heed_reset(pq, reply);
+    mqrt_fetcher *fetcher = &pq->fetcher;
+    if (mqrt_fetch_is_abandoned(pull)) {
+        mqrt_fetch_free(pull);
+        mqrt_pq_apply_reset(pq, reply);
         return;
     }
-    puller->heard_ms = pq->group->core->now_ms;
+    fetcher->heard_ms = pq->group->core->now_ms;
     if (reply->code == MQRT_SUCCESS)
         reply->frame = mqrt_frame_unpack(reply->frame, pull->offset);
-    if (mqrt_pull_heed_reset(pq, reply) ||
-        (reply->code == MQRT_SUCCESS && !mqrt_pull_has_room(pull, reply->frame))) {
-        mqrt_puller_abandon(puller);
+    if (mqrt_pq_apply_reset(pq, reply) ||
+        (reply->code == MQRT_SUCCESS && !mqrt_fetch_has_room(pull, reply->frame))) {
+        mqrt_fetcher_abandon(fetcher);
     } else if (!mqrt_pull_is_answer(reply)) {
-        mqrt_log_check_hear(pq, reply);
-        mqrt_puller_fail(puller, reply);
+        mqrt_log_check_on_failure(pq, reply);
+        mqrt_fetcher_fail(fetcher, reply);
     } else {
         pull->reply = reply->frame;
         reply->frame = NULL;
@@ -249,7 +250,7 @@ static void on_reply(mqrt_rpc *rpc, mqrt_reply *reply)
     mqrt_pq_step(pq);
 }
 
-void mqrt_pull_send(mqrt_pull *pull)
+void mqrt_pull_send(mqrt_fetch *pull)
 {
     const mqrt_pq *pq = pull->pq;
     const mqrt_position *end = end_of(pq);
@@ -262,7 +263,7 @@ void mqrt_pull_send(mqrt_pull *pull)
 
     mqrt_frame request = {0};
     mqrt_pull_request(&request, pq, pull->offset, pull->range ? pull->range : OPEN_COUNT,
-                      pq->feed->expression, pq->feed->sql, hold_ms);
-    mqrt_rpc_send(&pull->rpc, pq->seat->broker->peer, &request,
+                      pq->subscription->expression, pq->subscription->sql, hold_ms);
+    mqrt_rpc_send(&pull->rpc, pq->session->broker->peer, &request,
                   hold_ms ? hold_ms + HOLD_SLACK_MS : PULL_TIMEOUT_MS, on_reply);
 }

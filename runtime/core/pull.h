@@ -17,6 +17,6 @@ bool mqrt_pull_is_reset(const mqrt_reply *reply);
 
 /* If `reply` is a reset, carries it out, which may cancel whatever sent the pull, and returns true.
  */
-bool mqrt_pull_heed_reset(mqrt_pq *pq, const mqrt_reply *reply);
+bool mqrt_pq_apply_reset(mqrt_pq *pq, const mqrt_reply *reply);
 
 #endif

@@ -21,44 +21,44 @@ enum {
     KEPT_ERROR_BYTES = 2000,
 };
 
-typedef struct mqrt_setback {
+typedef struct mqrt_retry_state {
     mqrt_slot *slot;
     mqrt_copy copy;
     mqrt_timer timer;
     int64_t pause_ms;           /* After the latest refusal. */
     int64_t unclaimed_epoch_ms; /* Since when it has waited for a subscriber, or 0. */
-} mqrt_setback;
+} mqrt_retry_state;
 
 static mqrt_pq *pq_of(const mqrt_slot *slot)
 {
     return slot->batch->pq;
 }
 
-static mqrt_setback *meet_setback(mqrt_slot *slot, mqrt_slot_state state)
+static mqrt_retry_state *enter_retry_state(mqrt_slot *slot, mqrt_slot_state state)
 {
-    if (!slot->setback)
-        slot->setback = MQRT_NEW(mqrt_setback);
-    slot->setback->slot = slot;
-    mqrt_cancel(pq_of(slot)->group->core, &slot->setback->timer);
+    if (!slot->retry_state)
+        slot->retry_state = MQRT_NEW(mqrt_retry_state);
+    slot->retry_state->slot = slot;
+    mqrt_cancel(pq_of(slot)->group->core, &slot->retry_state->timer);
     mqrt_slot_set_state(slot, state);
-    mqrt_lane_stall(&pq_of(slot)->lane, slot);
-    return slot->setback;
+    mqrt_ordering_stall(&pq_of(slot)->ordering, slot);
+    return slot->retry_state;
 }
 
-void mqrt_setback_free(mqrt_slot *slot)
+void mqrt_retry_state_free(mqrt_slot *slot)
 {
-    mqrt_copy_deinit(&slot->setback->copy);
-    mqrt_cancel(pq_of(slot)->group->core, &slot->setback->timer);
-    free(slot->setback);
-    slot->setback = NULL;
+    mqrt_copy_deinit(&slot->retry_state->copy);
+    mqrt_cancel(pq_of(slot)->group->core, &slot->retry_state->timer);
+    free(slot->retry_state);
+    slot->retry_state = NULL;
 }
 
-static void be_done(mqrt_slot *slot)
+static void acknowledge(mqrt_slot *slot)
 {
     if (slot->receipt)
         mqrt_pop_ack(slot);
     else
-        mqrt_lane_finish(&pq_of(slot)->lane, slot);
+        mqrt_ordering_finish(&pq_of(slot)->ordering, slot);
 }
 
 /* ---- Running it again here ---- */
@@ -75,22 +75,23 @@ static int64_t in_place_delay_ms(const mqrt_slot *slot)
     return MQRT_MIN(IN_PLACE_DELAY_MS << MQRT_MIN(slot->retries, 8), BROADCAST_DELAY_MAX_MS);
 }
 
-static void on_rested(mqrt_timer *timer)
+static void on_delay_over(mqrt_timer *timer)
 {
-    mqrt_slot *slot = MQRT_OWNER(timer, mqrt_setback, timer)->slot;
-    mqrt_lane_requeue(&pq_of(slot)->lane, slot);
+    mqrt_slot *slot = MQRT_OWNER(timer, mqrt_retry_state, timer)->slot;
+    mqrt_ordering_requeue(&pq_of(slot)->ordering, slot);
     mqrt_pq_step(pq_of(slot));
 }
 
-static void rest_alone(mqrt_slot *slot, mqrt_slot_state state, int64_t delay_ms)
+static void delay_message(mqrt_slot *slot, mqrt_slot_state state, int64_t delay_ms)
 {
-    mqrt_after(pq_of(slot)->group->core, &meet_setback(slot, state)->timer, delay_ms, on_rested);
+    mqrt_after(pq_of(slot)->group->core, &enter_retry_state(slot, state)->timer, delay_ms,
+               on_delay_over);
 }
 
-static void rest_with_queue(mqrt_slot *slot, int64_t delay_ms, bool to_retry)
+static void delay_queue(mqrt_slot *slot, int64_t delay_ms, bool to_retry)
 {
-    mqrt_lane_requeue(&pq_of(slot)->lane, slot);
-    mqrt_lane_wait(&pq_of(slot)->lane, delay_ms, to_retry);
+    mqrt_ordering_requeue(&pq_of(slot)->ordering, slot);
+    mqrt_ordering_wait(&pq_of(slot)->ordering, delay_ms, to_retry);
 }
 
 /* ---- Having the broker store a copy ---- */
@@ -100,50 +101,50 @@ static void on_unclaimed(mqrt_timer *timer);
 
 static void store_copy(mqrt_slot *slot, mqrt_copy_options options)
 {
-    mqrt_copy_start(&meet_setback(slot, MQRT_SLOT_RETURNING)->copy, slot, options, on_copied);
+    mqrt_copy_start(&enter_retry_state(slot, MQRT_SLOT_RETURNING)->copy, slot, options, on_copied);
 }
 
 static void on_copy_due(mqrt_timer *timer)
 {
-    mqrt_setback *setback = MQRT_OWNER(timer, mqrt_setback, timer);
-    store_copy(setback->slot, setback->copy.options);
+    mqrt_retry_state *retry_state = MQRT_OWNER(timer, mqrt_retry_state, timer);
+    store_copy(retry_state->slot, retry_state->copy.options);
 }
 
 /* The copy is tried again. A retry that becomes due meanwhile runs here instead. */
-static void handle_refusal(mqrt_setback *setback)
+static void handle_refusal(mqrt_retry_state *retry_state)
 {
-    mqrt_slot *slot = setback->slot;
+    mqrt_slot *slot = retry_state->slot;
     mqrt_core *core = pq_of(slot)->group->core;
-    int64_t left_ms = setback->copy.options.due_ms - core->now_ms;
-    setback->pause_ms =
-        MQRT_CLAMP(setback->pause_ms * 2, REFUSED_PAUSE_MIN_MS, REFUSED_PAUSE_MAX_MS);
-    if (setback->copy.options.is_dead) {
-        mqrt_after(core, &setback->timer, setback->pause_ms, on_copy_due);
-    } else if (setback->unclaimed_epoch_ms) {
+    int64_t left_ms = retry_state->copy.options.due_ms - core->now_ms;
+    retry_state->pause_ms =
+        MQRT_CLAMP(retry_state->pause_ms * 2, REFUSED_PAUSE_MIN_MS, REFUSED_PAUSE_MAX_MS);
+    if (retry_state->copy.options.is_dead) {
+        mqrt_after(core, &retry_state->timer, retry_state->pause_ms, on_copy_due);
+    } else if (retry_state->unclaimed_epoch_ms) {
         mqrt_slot_set_state(slot, MQRT_SLOT_WAITING);
-        mqrt_after(core, &setback->timer, setback->pause_ms, on_unclaimed);
-    } else if (setback->pause_ms < left_ms) {
+        mqrt_after(core, &retry_state->timer, retry_state->pause_ms, on_unclaimed);
+    } else if (retry_state->pause_ms < left_ms) {
         mqrt_slot_set_state(slot, MQRT_SLOT_RETRYING);
-        mqrt_after(core, &setback->timer, setback->pause_ms, on_copy_due);
+        mqrt_after(core, &retry_state->timer, retry_state->pause_ms, on_copy_due);
     } else {
-        mqrt_copy_deinit(&setback->copy);
+        mqrt_copy_deinit(&retry_state->copy);
         count_retry(slot);
-        rest_alone(slot, MQRT_SLOT_RETRYING, MQRT_MAX(left_ms, 1));
+        delay_message(slot, MQRT_SLOT_RETRYING, MQRT_MAX(left_ms, 1));
     }
 }
 
 static void on_copied(mqrt_copy *copy, const char *refusal)
 {
-    mqrt_setback *setback = MQRT_OWNER(copy, mqrt_setback, copy);
-    mqrt_pq *pq = pq_of(setback->slot);
+    mqrt_retry_state *retry_state = MQRT_OWNER(copy, mqrt_retry_state, copy);
+    mqrt_pq *pq = pq_of(retry_state->slot);
     if (refusal) {
         mqrt_complain(
             pq->group->core, MQRT_ERROR,
             "%s: %s will not take failed messages back, so they stay here, uncommitted: %s",
             pq->group->name, pq->name.broker, refusal);
-        handle_refusal(setback);
+        handle_refusal(retry_state);
     } else {
-        be_done(setback->slot);
+        acknowledge(retry_state->slot);
     }
     mqrt_pq_step(pq);
 }
@@ -163,23 +164,23 @@ static void report(const mqrt_slot *slot, mqrt_level level, const char *fate, co
              detail ? detail : "");
     mqrt_buf_deinit(&id);
 
-    free(pq->lane.last_error);
-    pq->lane.last_error = mqrt_format("%.*s", KEPT_ERROR_BYTES, detail ? detail : fate);
-    pq->lane.last_error_offset = mqrt_slot_offset(slot);
+    free(pq->ordering.last_error);
+    pq->ordering.last_error = mqrt_format("%.*s", KEPT_ERROR_BYTES, detail ? detail : fate);
+    pq->ordering.last_error_offset = mqrt_slot_offset(slot);
 }
 
-static void bury(mqrt_slot *slot, const char *detail)
+static void dead_letter(mqrt_slot *slot, const char *detail)
 {
     mqrt_group *group = pq_of(slot)->group;
-    group->inbox.tally.dead++;
+    group->dispatcher.stats.dead++;
     if (mqrt_group_is_clustered(group)) {
         report(slot, MQRT_ERROR, "goes to the dead-letter topic", detail);
-        if (slot->setback)
-            mqrt_setback_free(slot);
+        if (slot->retry_state)
+            mqrt_retry_state_free(slot);
         store_copy(slot, (mqrt_copy_options){.is_dead = true, .retries = slot->retries + 1});
     } else {
         report(slot, MQRT_ERROR, "is given up on", detail);
-        be_done(slot);
+        acknowledge(slot);
     }
 }
 
@@ -194,10 +195,10 @@ static void retry(mqrt_slot *slot, int64_t delay_ms, const char *detail)
 {
     mqrt_group *group = pq_of(slot)->group;
     if (mqrt_retry_is_final(slot, MQRT_RETRY)) {
-        bury(slot, detail);
+        dead_letter(slot, detail);
         return;
     }
-    group->inbox.tally.retried++;
+    group->dispatcher.stats.retried++;
     report(slot, MQRT_WARN, "will be retried", detail);
 
     if (mqrt_group_is_clustered(group) && group->order == MQRT_UNORDERED && !group->tuning.polled) {
@@ -211,24 +212,24 @@ static void retry(mqrt_slot *slot, int64_t delay_ms, const char *detail)
     delay_ms = delay_ms < 0 ? in_place_delay_ms(slot) : MQRT_MAX(delay_ms, 1);
     count_retry(slot);
     if (group->order == MQRT_BY_QUEUE)
-        rest_with_queue(slot, delay_ms, true);
+        delay_queue(slot, delay_ms, true);
     else
-        rest_alone(slot, MQRT_SLOT_RETRYING, delay_ms);
+        delay_message(slot, MQRT_SLOT_RETRYING, delay_ms);
 }
 
 static void wait_for(mqrt_slot *slot, int64_t delay_ms, bool everywhere)
 {
     mqrt_pq *pq = pq_of(slot);
-    pq->group->inbox.tally.waited++;
+    pq->group->dispatcher.stats.waited++;
     /* Not less, so that a handler that always waits cannot spin. */
     delay_ms = MQRT_MAX(delay_ms, 1);
     if (everywhere) {
-        mqrt_lane_requeue(&pq->lane, slot);
-        mqrt_inbox_wait(&pq->group->inbox, delay_ms);
+        mqrt_ordering_requeue(&pq->ordering, slot);
+        mqrt_dispatcher_wait(&pq->group->dispatcher, delay_ms);
     } else if (pq->group->order == MQRT_BY_KEY) {
-        rest_alone(slot, MQRT_SLOT_WAITING, delay_ms);
+        delay_message(slot, MQRT_SLOT_WAITING, delay_ms);
     } else {
-        rest_with_queue(slot, delay_ms, false);
+        delay_queue(slot, delay_ms, false);
     }
 }
 
@@ -237,8 +238,8 @@ void mqrt_retry_judge(mqrt_slot *slot, mqrt_verdict verdict, int64_t delay_ms, c
     delay_ms = MQRT_MIN(delay_ms, MAX_DELAY_MS);
     switch (verdict) {
     case MQRT_DONE:
-        pq_of(slot)->group->inbox.tally.done++;
-        be_done(slot);
+        pq_of(slot)->group->dispatcher.stats.done++;
+        acknowledge(slot);
         break;
     case MQRT_RETRY:
         retry(slot, delay_ms, detail);
@@ -248,58 +249,59 @@ void mqrt_retry_judge(mqrt_slot *slot, mqrt_verdict verdict, int64_t delay_ms, c
         wait_for(slot, delay_ms, verdict == MQRT_WAIT_ALL);
         break;
     case MQRT_DEAD:
-        bury(slot, detail);
+        dead_letter(slot, detail);
         break;
     }
 }
 
 void mqrt_retry_skip(mqrt_slot *slot)
 {
-    bury(slot, "an operator skipped it");
+    dead_letter(slot, "an operator skipped it");
 }
 
 /* ---- Retries that this member does not subscribe to ---- */
 
 /* Java's orderly consumers name the topic without the namespace, which the group's name has too. */
-static bool is_named(const mqrt_feed *feed, mqrt_str name)
+static bool is_named(const mqrt_subscribed_topic *subscription, mqrt_str name)
 {
-    const char *topic = feed->route->topic, *separator = strchr(topic, '%');
+    const char *topic = subscription->route->topic, *separator = strchr(topic, '%');
     if (mqrt_str_is(name, topic))
         return true;
     return separator && mqrt_str_is(name, separator + 1) &&
-           strncmp(topic, feed->group->name, (size_t)(separator + 1 - topic)) == 0;
+           strncmp(topic, subscription->group->name, (size_t)(separator + 1 - topic)) == 0;
 }
 
 bool mqrt_retry_is_unclaimed(const mqrt_pq *pq, const mqrt_record *record)
 {
-    if (!pq->feed->is_retry || pq->feed->origin)
+    if (!pq->subscription->is_retry || pq->subscription->origin)
         return false;
     mqrt_str topic = mqrt_retried_topic(record->properties);
-    MQRT_EACH (feed, pq->group->feeds)
-        if (feed->subscribed && is_named(feed, topic) && mqrt_feed_wants(feed, record))
+    MQRT_EACH (subscription, pq->group->subscriptions)
+        if (subscription->subscribed && is_named(subscription, topic) &&
+            mqrt_subscription_wants(subscription, record))
             return false;
     return topic.at != NULL;
 }
 
 static void on_unclaimed(mqrt_timer *timer)
 {
-    mqrt_setback *setback = MQRT_OWNER(timer, mqrt_setback, timer);
-    mqrt_slot *slot = setback->slot;
+    mqrt_retry_state *retry_state = MQRT_OWNER(timer, mqrt_retry_state, timer);
+    mqrt_slot *slot = retry_state->slot;
     mqrt_pq *pq = pq_of(slot);
     mqrt_core *core = pq->group->core;
     mqrt_record record = mqrt_slot_record(slot);
-    int64_t waited_ms = core->epoch_ms - setback->unclaimed_epoch_ms;
+    int64_t waited_ms = core->epoch_ms - retry_state->unclaimed_epoch_ms;
 
     if (!mqrt_retry_is_unclaimed(pq, &record)) {
         /* A reload has subscribed to it. */
-        mqrt_setback_free(slot);
+        mqrt_retry_state_free(slot);
         mqrt_slot_set_state(slot, MQRT_SLOT_UNKEYED);
-        mqrt_lane_admit(&pq->lane, slot, &record);
+        mqrt_ordering_admit(&pq->ordering, slot, &record);
     } else if (waited_ms >= UNCLAIMED_HOURS * INT64_C(3600000)) {
         char *why = mqrt_format("for %d hours no member that subscribes to it has read the retry "
                                 "queue",
                                 UNCLAIMED_HOURS);
-        bury(slot, why);
+        dead_letter(slot, why);
         free(why);
     } else {
         mqrt_complain(core, MQRT_WARN,
@@ -309,9 +311,10 @@ static void on_unclaimed(mqrt_timer *timer)
                       UNCLAIMED_HOURS);
         int64_t delay_ms =
             MQRT_CLAMP(waited_ms / 8, UNCLAIMED_DELAY_MIN_MS, UNCLAIMED_DELAY_MAX_MS);
-        store_copy(slot, (mqrt_copy_options){.due_ms = core->now_ms + delay_ms,
-                                             .retries = slot->retries,
-                                             .unclaimed_epoch_ms = setback->unclaimed_epoch_ms});
+        store_copy(slot,
+                   (mqrt_copy_options){.due_ms = core->now_ms + delay_ms,
+                                       .retries = slot->retries,
+                                       .unclaimed_epoch_ms = retry_state->unclaimed_epoch_ms});
     }
     mqrt_pq_step(pq);
 }
@@ -319,10 +322,10 @@ static void on_unclaimed(mqrt_timer *timer)
 void mqrt_retry_pass_on(mqrt_slot *slot, const mqrt_record *record)
 {
     mqrt_core *core = pq_of(slot)->group->core;
-    mqrt_setback *setback = meet_setback(slot, MQRT_SLOT_RETURNING);
+    mqrt_retry_state *retry_state = enter_retry_state(slot, MQRT_SLOT_RETURNING);
     int64_t since_ms = core->epoch_ms;
     mqrt_str_to_int(mqrt_properties_get(record->properties, MQRT_UNCLAIMED_PROPERTY), &since_ms);
-    setback->unclaimed_epoch_ms = MQRT_MAX(MQRT_MIN(since_ms, core->epoch_ms), 1);
+    retry_state->unclaimed_epoch_ms = MQRT_MAX(MQRT_MIN(since_ms, core->epoch_ms), 1);
     /* The pause prevents a busy loop on a broker whose delay levels are short. */
-    mqrt_after(core, &setback->timer, UNCLAIMED_PAUSE_MS, on_unclaimed);
+    mqrt_after(core, &retry_state->timer, UNCLAIMED_PAUSE_MS, on_unclaimed);
 }

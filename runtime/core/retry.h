@@ -19,6 +19,6 @@ bool mqrt_retry_is_final(const mqrt_slot *slot, mqrt_verdict verdict);
 bool mqrt_retry_is_unclaimed(const mqrt_pq *pq, const mqrt_record *record);
 void mqrt_retry_pass_on(mqrt_slot *slot, const mqrt_record *record);
 
-void mqrt_setback_free(mqrt_slot *slot);
+void mqrt_retry_state_free(mqrt_slot *slot);
 
 #endif

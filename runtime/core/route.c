@@ -3,7 +3,7 @@
 #include "core/group.h"
 
 /* Doubts further apart than this have separate causes, so the pause starts short again. */
-enum { FRESH_DOUBT_MS = 3000 };
+enum { BACKOFF_RESET_MS = 3000 };
 enum { FRESH_ROUTE_MS = 100 };
 enum { MAX_UNUSED_ROUTES = 1024 };
 
@@ -242,19 +242,19 @@ void mqrt_route_refresh(mqrt_route *route)
     mqrt_lookup_send(&route->lookup, route->core, &route->request, MQRT_RPC_TIMEOUT_MS, on_route);
 }
 
-static void on_doubt(mqrt_timer *timer)
+static void on_refresh_due(mqrt_timer *timer)
 {
     mqrt_route_refresh(MQRT_OWNER(timer, mqrt_route, timer));
 }
 
-void mqrt_route_doubt(mqrt_route *route)
+void mqrt_route_refresh_later(mqrt_route *route)
 {
     mqrt_core *core = route->core;
     if (mqrt_timer_is_set(&route->timer))
         return;
-    if (core->now_ms - route->timer.due > FRESH_DOUBT_MS)
+    if (core->now_ms - route->timer.due > BACKOFF_RESET_MS)
         route->backoff_ms = 0;
-    mqrt_after(core, &route->timer, mqrt_backoff(&route->backoff_ms), on_doubt);
+    mqrt_after(core, &route->timer, mqrt_backoff(&route->backoff_ms), on_refresh_due);
 }
 
 void mqrt_route_await(mqrt_route *route, mqrt_route_waiter *waiter)

@@ -14,7 +14,7 @@ struct mqrt_broker {
     bool is_master;
     mqrt_peer *replica;               /* The one that would serve without the master, or NULL. */
     size_t sends;                     /* In flight. */
-    int64_t shunned_until_ms;         /* By sends, for being slow or failing. */
+    int64_t avoided_until_ms;         /* By sends, for being slow or failing. */
     mqrt_delay_table delay_levels;    /* Of a 4.x broker. */
     uint64_t delay_levels_connection; /* Over which they were read; 0 if they never were. */
 };
@@ -79,7 +79,7 @@ bool mqrt_route_is_fresh(const mqrt_route *route);
 void mqrt_route_refresh(mqrt_route *route);
 
 /* The same after a pause, for something that is wrong with the route and may stay so. */
-void mqrt_route_doubt(mqrt_route *route);
+void mqrt_route_refresh_later(mqrt_route *route);
 
 void mqrt_route_await(mqrt_route *route, mqrt_route_waiter *waiter);
 void mqrt_routes_free(mqrt_core *core);

@@ -1,13 +1,13 @@
 #include "core/start.h"
 
 #include "core/group.h"
+#include "core/initial_offsets.h"
 #include "core/process_queue.h"
 #include "core/route.h"
-#include "core/seat.h"
-#include "core/survey.h"
+#include "core/session.h"
 
 /* Another member may be in the middle of storing a new group's first offsets. */
-enum { FOUNDING_GRACE_MS = 5000, FIRST_GRACE_PAUSE_MS = 40 };
+enum { INITIAL_OFFSETS_GRACE_MS = 5000, FIRST_GRACE_PAUSE_MS = 40 };
 
 static void query(mqrt_timer *timer);
 
@@ -21,7 +21,7 @@ void mqrt_offset_query(mqrt_rpc *rpc, const mqrt_pq *pq, mqrt_rpc_fn *done)
     mqrt_frame request = {.code = MQRT_REQ_QUERY_OFFSET};
     mqrt_pq_address(pq, &request);
     mqrt_frame_set(&request, "setZeroIfNotFound", "false");
-    mqrt_rpc_send(rpc, pq->seat->broker->peer, &request, MQRT_RPC_TIMEOUT_MS, done);
+    mqrt_rpc_send(rpc, pq->session->broker->peer, &request, MQRT_RPC_TIMEOUT_MS, done);
 }
 
 int64_t mqrt_offset_of(const mqrt_pq *pq, const mqrt_reply *reply)
@@ -40,7 +40,7 @@ int64_t mqrt_offset_of(const mqrt_pq *pq, const mqrt_reply *reply)
 
 static void place(mqrt_starter *starter, int64_t offset)
 {
-    mqrt_pq_place(pq_of(starter), offset);
+    mqrt_pq_set_start(pq_of(starter), offset);
 }
 
 static void on_located(mqrt_locator *locator, int64_t offset)
@@ -64,7 +64,7 @@ static void resume_from(mqrt_starter *starter, int64_t stored)
 {
     mqrt_pq *pq = pq_of(starter);
     pq->committer.stored = stored;
-    if (pq->group->tuning.has_resume && !starter->is_first_offset && !pq->feed->is_retry)
+    if (pq->group->tuning.has_resume && !starter->is_first_offset && !pq->subscription->is_retry)
         ask_policy(starter, MQRT_RESUME, stored);
     else
         place(starter, stored);
@@ -76,11 +76,11 @@ static void query_later(mqrt_starter *starter, int64_t at_most_ms)
     mqrt_after(pq_of(starter)->group->core, &starter->timer, MQRT_MIN(pause_ms, at_most_ms), query);
 }
 
-static void await_survey(mqrt_starter *starter)
+static void await_initial_offsets(mqrt_starter *starter)
 {
-    starter->awaits_survey = true;
-    starter->is_surveyed = false;
-    mqrt_survey_request(pq_of(starter)->feed);
+    starter->awaits_initial_offsets = true;
+    starter->is_in_round = false;
+    mqrt_initial_offsets_request(pq_of(starter)->subscription);
 }
 
 /* How much longer to wait for a member that may be storing the first offsets. */
@@ -91,7 +91,7 @@ static int64_t grace_left_ms(mqrt_starter *starter)
         starter->offsetless_since_ms = MQRT_MAX(now_ms, 1);
         starter->backoff_ms = FIRST_GRACE_PAUSE_MS;
     }
-    return starter->offsetless_since_ms + FOUNDING_GRACE_MS - now_ms;
+    return starter->offsetless_since_ms + INITIAL_OFFSETS_GRACE_MS - now_ms;
 }
 
 /* The group has offsets in this topic, but none for this queue. */
@@ -107,8 +107,8 @@ static void start_new_queue(mqrt_starter *starter)
 /* A pop may take from any queue of its broker, so it waits until they all have their offsets. */
 static void start_popping(mqrt_starter *starter)
 {
-    const mqrt_feed *feed = pq_of(starter)->feed;
-    if (feed->has_all_offsets || (feed->has_offsets && grace_left_ms(starter) <= 0))
+    const mqrt_subscribed_topic *subscription = pq_of(starter)->subscription;
+    if (subscription->has_all_offsets || (subscription->has_offsets && grace_left_ms(starter) <= 0))
         place(starter, 0);
     else
         query_later(starter, MQRT_NEVER);
@@ -116,7 +116,7 @@ static void start_popping(mqrt_starter *starter)
 
 static bool starts_at_first(const mqrt_pq *pq)
 {
-    return pq->feed->is_retry || pq->group->tuning.from_first;
+    return pq->subscription->is_retry || pq->group->tuning.from_first;
 }
 
 static void start_without_offset(mqrt_starter *starter)
@@ -124,10 +124,10 @@ static void start_without_offset(mqrt_starter *starter)
     mqrt_pq *pq = pq_of(starter);
     if (starts_at_first(pq))
         mqrt_locate(&starter->locator, pq, (mqrt_position){MQRT_AT_FIRST, 0}, on_first_offset);
-    else if (pq->feed->has_offsets)
+    else if (pq->subscription->has_offsets)
         start_new_queue(starter);
     else
-        await_survey(starter);
+        await_initial_offsets(starter);
 }
 
 static void on_offset(mqrt_rpc *rpc, mqrt_reply *reply)
@@ -140,15 +140,15 @@ static void on_offset(mqrt_rpc *rpc, mqrt_reply *reply)
     } else if (stored == MQRT_NO_OFFSET_STORED) {
         start_without_offset(starter);
     } else if (stored > 0 || reply->frame->version >= MQRT_VERSION_5) {
-        pq->feed->has_offsets = true;
-        mqrt_commit_prime(pq->seat, pq->feed);
+        pq->subscription->has_offsets = true;
+        mqrt_first_commit_done(pq->session, pq->subscription);
         resume_from(starter, stored);
-    } else if (pq->feed->is_retry) {
+    } else if (pq->subscription->is_retry) {
         place(starter, 0); /* Stored or not, it comes to the same. */
     } else if (starts_at_first(pq) && !pq->group->tuning.has_resume) {
         start_without_offset(starter);
     } else {
-        await_survey(starter);
+        await_initial_offsets(starter);
     }
 }
 
@@ -159,23 +159,24 @@ static void query(mqrt_timer *timer)
     /* The broker keeps a popped queue's place, once a new group's offsets are there. */
     if (!pq->popped)
         mqrt_offset_query(&starter->rpc, pq, on_offset);
-    else if (starts_at_first(pq) || pq->feed->has_all_offsets)
+    else if (starts_at_first(pq) || pq->subscription->has_all_offsets)
         place(starter, 0);
     else
-        await_survey(starter);
+        await_initial_offsets(starter);
 }
 
-void mqrt_starter_surveyed(mqrt_starter *starter, int64_t stored)
+void mqrt_starter_take_initial_offset(mqrt_starter *starter, int64_t stored)
 {
     mqrt_pq *pq = pq_of(starter);
-    if (!starter->awaits_survey)
+    if (!starter->awaits_initial_offsets)
         return;
-    starter->awaits_survey = false;
+    starter->awaits_initial_offsets = false;
     if (pq->popped)
         start_popping(starter);
     else if (stored >= 0)
         resume_from(starter, stored);
-    else if (stored == MQRT_NO_OFFSET_STORED && (pq->feed->has_offsets || starts_at_first(pq)))
+    else if (stored == MQRT_NO_OFFSET_STORED &&
+             (pq->subscription->has_offsets || starts_at_first(pq)))
         start_without_offset(starter);
     else
         query_later(starter, MQRT_NEVER);
@@ -187,8 +188,8 @@ void mqrt_starter_begin(mqrt_starter *starter)
     starter->backoff_ms = starter->offsetless_since_ms = 0;
     if (mqrt_group_is_clustered(pq->group))
         pq->committer.stored = -1;
-    else if (!pq->feed->has_offsets)
-        mqrt_start_time_confirm(pq->feed);
+    else if (!pq->subscription->has_offsets)
+        mqrt_start_time_confirm(pq->subscription);
 
     int64_t reset_to = starter->reset_to;
     starter->reset_to = -1;
@@ -200,8 +201,8 @@ void mqrt_starter_begin(mqrt_starter *starter)
         resume_from(starter, pq->committer.stored);
     else
         ask_policy(starter,
-                   pq->feed->has_offsets || starter->is_late_arrival ? MQRT_NEW_QUEUE
-                                                                     : MQRT_NEW_GROUP,
+                   pq->subscription->has_offsets || starter->is_late_arrival ? MQRT_NEW_QUEUE
+                                                                             : MQRT_NEW_GROUP,
                    -1);
 }
 
@@ -213,7 +214,7 @@ void mqrt_starter_seek(mqrt_starter *starter, mqrt_position position)
 static void recover(mqrt_timer *timer)
 {
     mqrt_starter *starter = MQRT_OWNER(timer, mqrt_starter, timer);
-    if (pq_of(starter)->feed->is_retry)
+    if (pq_of(starter)->subscription->is_retry)
         mqrt_starter_seek(starter, (mqrt_position){MQRT_AT_FIRST, 0});
     else
         ask_policy(starter, MQRT_OUT_OF_RANGE, starter->missing);
@@ -237,5 +238,5 @@ void mqrt_starter_cancel(mqrt_starter *starter)
     mqrt_rpc_cancel(&starter->rpc);
     mqrt_cancel(pq_of(starter)->group->core, &starter->timer);
     mqrt_locator_cancel(&starter->locator);
-    starter->awaits_survey = false;
+    starter->awaits_initial_offsets = false;
 }

@@ -13,8 +13,8 @@ typedef struct mqrt_starter {
     int64_t backoff_ms;
     mqrt_locator locator;
     int64_t missing; /* The last offset that the broker said it does not have. */
-    bool awaits_survey;
-    bool is_surveyed;            /* It was waiting when the survey began. */
+    bool awaits_initial_offsets;
+    bool is_in_round;            /* It was waiting when the initial offsets began. */
     int64_t offsetless_since_ms; /* 0 until the queue is found to have no offset. */
 
     int64_t reset_to;     /* An operator's reset that came while it waited for the lock, or -1. */
@@ -22,7 +22,7 @@ typedef struct mqrt_starter {
     bool is_late_arrival; /* The queue came into being while this member was running. */
 } mqrt_starter;
 
-/* Each ends in mqrt_pq_place, unless cancelled. */
+/* Each ends in mqrt_pq_set_start, unless cancelled. */
 void mqrt_starter_begin(mqrt_starter *starter);
 void mqrt_starter_seek(mqrt_starter *starter, mqrt_position position);
 /* The queue no longer has `offset`. */
@@ -30,8 +30,8 @@ void mqrt_starter_recover(mqrt_starter *starter, int64_t offset);
 
 void mqrt_starter_cancel(mqrt_starter *starter);
 
-/* What a survey found for the queue: an offset, or one of the two values above. */
-void mqrt_starter_surveyed(mqrt_starter *starter, int64_t stored);
+/* What a initial offsets found for the queue: an offset, or one of the two values above. */
+void mqrt_starter_take_initial_offset(mqrt_starter *starter, int64_t stored);
 
 /* Asks for the queue's stored offset, and reads the reply. A 4.x broker's 0 may mean none. */
 void mqrt_offset_query(mqrt_rpc *rpc, const mqrt_pq *pq, mqrt_rpc_fn *done);

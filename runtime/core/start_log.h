@@ -17,6 +17,6 @@ typedef struct mqrt_start_log {
 void mqrt_start_log_add(const mqrt_locator *locator, int64_t offset);
 
 /* Writes what has been added now. */
-void mqrt_start_log_flush(mqrt_feed *feed);
+void mqrt_start_log_flush(mqrt_subscribed_topic *subscription);
 
 #endif

@@ -27,7 +27,7 @@ typedef struct mqrt_start_time {
 
     /* One exchange reads and, if need be, writes the record at each broker in turn. */
     bool is_exchanging, exchange_again;
-    size_t next_seat;
+    size_t next_session;
     mqrt_route_waiter route_waiter;
     mqrt_rpc rpc;
     mqrt_timer timer;
@@ -35,28 +35,29 @@ typedef struct mqrt_start_time {
     mqrt_list waiters;
 } mqrt_start_time;
 
-void mqrt_start_time_cancel(mqrt_feed *feed);
-void mqrt_start_time_deinit(mqrt_feed *feed);
+void mqrt_start_time_cancel(mqrt_subscribed_topic *subscription);
+void mqrt_start_time_deinit(mqrt_subscribed_topic *subscription);
 
 /* Takes in what another member, or an earlier run, knew. */
-void mqrt_start_time_merge(mqrt_feed *feed, int64_t epoch_ms, bool is_confirmed);
+void mqrt_start_time_merge(mqrt_subscribed_topic *subscription, int64_t epoch_ms,
+                           bool is_confirmed);
 
 /* The group has been found to have no offsets in the topic. */
-void mqrt_start_time_confirm(mqrt_feed *feed);
+void mqrt_start_time_confirm(mqrt_subscribed_topic *subscription);
 
 /* The name servers do not have the topic. */
-void mqrt_start_time_await_topic(mqrt_feed *feed);
+void mqrt_start_time_await_topic(mqrt_subscribed_topic *subscription);
 
 /* Brings the brokers' records up to date, when a topic is subscribed to or a broker is joined. */
-void mqrt_start_time_share(mqrt_feed *feed);
+void mqrt_start_time_share(mqrt_subscribed_topic *subscription);
 
 /* Calls `done` once the brokers have been asked, and never before returning. */
-void mqrt_start_time_await(mqrt_feed *feed, mqrt_start_time_waiter *waiter);
+void mqrt_start_time_await(mqrt_subscribed_topic *subscription, mqrt_start_time_waiter *waiter);
 
 /* Where "last" starts a queue that has no offset, or MQRT_AT_NOTHING if the time is not known. */
 mqrt_position mqrt_start_time_position(const mqrt_pq *pq);
 
 /* Whether a member that started now could miss what this one knows. */
-bool mqrt_start_time_is_unsaved(const mqrt_feed *feed);
+bool mqrt_start_time_is_unsaved(const mqrt_subscribed_topic *subscription);
 
 #endif

@@ -1,7 +1,7 @@
 /* What every part of the core shares: the clock, timers, the log and the way out to the driver.
  *
- * Peers, brokers, routes, groups, feeds, seats and process queues are made on first use and live as
- * long as the core, so a pointer to one is always good; only a route that was borrowed may go
+ * Peers, brokers, routes, groups, feeds, sessions and process queues are made on first use and live
+ * as long as the core, so a pointer to one is always good; only a route that was borrowed may go
  * sooner. Everything else is owned by one of those,
  * which cancels its timers and requests before letting go of it. */
 #ifndef MQRT_STATE_H
@@ -16,8 +16,8 @@ enum { MQRT_RPC_BUCKETS = 256, MQRT_REMEMBERED_COMPLAINTS = 64 };
 typedef struct mqrt_peer mqrt_peer;
 typedef struct mqrt_broker mqrt_broker;
 typedef struct mqrt_route mqrt_route;
-typedef struct mqrt_feed mqrt_feed;
-typedef struct mqrt_seat mqrt_seat;
+typedef struct mqrt_subscribed_topic mqrt_subscribed_topic;
+typedef struct mqrt_session mqrt_session;
 typedef struct mqrt_pq mqrt_pq;
 
 struct mqrt_core {
@@ -59,8 +59,8 @@ struct mqrt_core {
     mqrt_list unused_routes; /* The longest unused comes first. */
 
     MQRT_VEC(mqrt_group *) groups;
-    mqrt_list stirred;      /* Inboxes that may have a job for an idle worker. */
-    struct mqrt_desk *desk; /* Where the policy workers wait. */
+    mqrt_list marked_ready;           /* Inboxes that may have a job for an idle worker. */
+    struct mqrt_job_queue *job_queue; /* Where the policy workers wait. */
 
     uint64_t id_bits[2], sent_count; /* What message ids are made of. */
 };
@@ -102,6 +102,6 @@ void mqrt_say(mqrt_core *core, mqrt_level level, const char *format, ...) MQRT_P
 void mqrt_complain(mqrt_core *core, mqrt_level level, const char *format, ...) MQRT_PRINTF(3, 4);
 
 /* A group has become ready, has finished or has stopped: announces it if they all have. */
-void mqrt_core_review(mqrt_core *core);
+void mqrt_core_announce_progress(mqrt_core *core);
 
 #endif

@@ -4,7 +4,7 @@
 #include "core/obstacle.h"
 #include "core/process_queue.h"
 #include "core/route.h"
-#include "core/seat.h"
+#include "core/session.h"
 #include "core/worker.h"
 
 typedef struct condition {
@@ -18,7 +18,7 @@ static int64_t blocked_since_ms(const mqrt_pq *pq, const mqrt_slot *head)
     int64_t since_ms = head ? MQRT_MAX(pq->since_ms, head->batch->arrived_ms) : pq->since_ms;
     /* In other queues later messages finish all the while. */
     bool others_wait = !head || pq->group->order == MQRT_BY_QUEUE || head->state == MQRT_SLOT_READY;
-    return others_wait ? MQRT_MAX(since_ms, pq->lane.finished_ms) : since_ms;
+    return others_wait ? MQRT_MAX(since_ms, pq->ordering.finished_ms) : since_ms;
 }
 
 /* Whether it has failed here, and is not on its way back to the broker. */
@@ -29,15 +29,15 @@ static bool is_retried_in_place(const mqrt_slot *slot)
 
 static condition condition_of(const mqrt_pq *pq)
 {
-    const mqrt_inbox *inbox = &pq->group->inbox;
-    const mqrt_lane *lane = &pq->lane;
+    const mqrt_dispatcher *dispatcher = &pq->group->dispatcher;
+    const mqrt_ordering *ordering = &pq->ordering;
     const mqrt_slot *head = mqrt_window_head(&pq->window);
     int64_t now_ms = pq->group->core->now_ms;
     int64_t blocked_ms = blocked_since_ms(pq, head);
 
-    if (mqrt_seat_is_away(pq->seat))
-        return (condition){"disconnected", pq->seat->away_since_ms};
-    const mqrt_access *access = mqrt_access_to(pq->seat, pq->feed);
+    if (mqrt_session_is_away(pq->session))
+        return (condition){"disconnected", pq->session->away_since_ms};
+    const mqrt_access *access = mqrt_access_to(pq->session, pq->subscription);
     if (access && access->refusal && !head)
         return (condition){"forbidden", access->refused_since_ms};
     if (pq->state == MQRT_PQ_WAITING)
@@ -46,23 +46,23 @@ static condition condition_of(const mqrt_pq *pq)
         return (condition){"starting", pq->since_ms};
     if (pq->state != MQRT_PQ_RUNNING)
         return (condition){"handing over", pq->since_ms};
-    if (inbox->paused || lane->paused)
-        return (condition){"paused", MQRT_MAX(lane->paused_ms, pq->since_ms)};
-    if (lane->waits_to_retry && lane->wait_until_ms > now_ms)
+    if (dispatcher->paused || ordering->paused)
+        return (condition){"paused", MQRT_MAX(ordering->paused_ms, pq->since_ms)};
+    if (ordering->waits_to_retry && ordering->wait_until_ms > now_ms)
         return (condition){"retrying", blocked_ms};
-    if (inbox->wait_until_ms > now_ms || lane->wait_until_ms > now_ms ||
+    if (dispatcher->wait_until_ms > now_ms || ordering->wait_until_ms > now_ms ||
         (head && head->state == MQRT_SLOT_WAITING))
         return (condition){"waiting", blocked_ms};
     if (head && is_retried_in_place(head))
         return (condition){"retrying", blocked_ms};
-    if (mqrt_puller_is_full(&pq->puller))
-        return (condition){"buffer full", MQRT_MAX(pq->puller.heard_ms, pq->since_ms)};
+    if (mqrt_fetcher_is_full(&pq->fetcher))
+        return (condition){"buffer full", MQRT_MAX(pq->fetcher.heard_ms, pq->since_ms)};
     return (condition){"running", pq->since_ms};
 }
 
 static const mqrt_claim *worker_on(const mqrt_slot *slot)
 {
-    MQRT_LIST_EACH (worker, slot->batch->pq->group->inbox.workers, mqrt_worker, enrolled)
+    MQRT_LIST_EACH (worker, slot->batch->pq->group->dispatcher.workers, mqrt_worker, in_group)
         MQRT_LIST_EACH (claim, worker->claims, mqrt_claim, link)
             MQRT_EACH (claimed, claim->slots)
                 if (claimed == slot && !claim->answered)
@@ -108,14 +108,14 @@ static void write_queue(mqrt_buf *json, const mqrt_pq *pq)
     condition now = condition_of(pq);
     write_name(json, &pq->name);
     mqrt_json_write(json, ",'retry':%b,'popped':%b,'phase':%s,'state':%s,'since_ms':%l,'locked':%b",
-                    pq->feed->is_retry, pq->popped, mqrt_pq_state_name(pq->state), now.name,
+                    pq->subscription->is_retry, pq->popped, mqrt_pq_state_name(pq->state), now.name,
                     pq->group->core->now_ms - now.since_ms, pq->lease.granted);
     mqrt_json_write(json, ",'buffered':%l,'buffered_bytes':%l,'running':%l",
                     (int64_t)pq->window.slots.count, (int64_t)pq->window.bytes,
                     (int64_t)pq->window.counts[MQRT_SLOT_RUNNING]);
     mqrt_json_write(json, ",'generation':%l", (int64_t)pq->generation);
-    if (pq->placed && !pq->popped) {
-        int64_t point = mqrt_commit_point(pq), max = MQRT_MAX(pq->puller.max, pq->window.end);
+    if (pq->has_start && !pq->popped) {
+        int64_t point = mqrt_commit_point(pq), max = MQRT_MAX(pq->fetcher.max, pq->window.end);
         mqrt_json_write(json, ",'offset':%l,'max':%l,'lag':%l", point, max, max - point);
         if (pq->committer.stored >= 0)
             mqrt_json_write(json, ",'committed':%l", pq->committer.stored);
@@ -123,53 +123,55 @@ static void write_queue(mqrt_buf *json, const mqrt_pq *pq)
     const mqrt_slot *head = mqrt_window_head(&pq->window);
     if (head)
         write_head(json, head);
-    if (pq->lane.last_error)
-        mqrt_json_write(json, ",'error':{'offset':%l,'text':%s}", pq->lane.last_error_offset,
-                        pq->lane.last_error);
+    if (pq->ordering.last_error)
+        mqrt_json_write(json, ",'error':{'offset':%l,'text':%s}", pq->ordering.last_error_offset,
+                        pq->ordering.last_error);
     mqrt_json_write(json, "}");
 }
 
-static void write_members(mqrt_buf *json, const mqrt_roster *roster)
+static void write_members(mqrt_buf *json, const mqrt_member_list *member_list)
 {
     mqrt_json_write(json, "'members':[");
-    MQRT_EACH (id, roster->members)
+    MQRT_EACH (id, member_list->members)
         mqrt_json_write(json, "%,%s", id);
     mqrt_json_write(json, "]");
 }
 
 static void write_cluster(mqrt_buf *json, const mqrt_group *group)
 {
-    write_members(json, &group->rebalance.roster);
-    const char *repeated_id =
-        mqrt_admission_is_id_shared(group) ? group->core->id : group->rebalance.roster.repeated;
+    write_members(json, &group->rebalance.member_list);
+    const char *repeated_id = mqrt_admission_is_id_shared(group)
+                                  ? group->core->id
+                                  : group->rebalance.member_list.repeated;
     if (repeated_id)
         mqrt_json_write(json, ",'repeated_id':%s", repeated_id);
     mqrt_json_write(json, ",'subscriptions':[");
-    MQRT_EACH (feed, group->feeds)
-        if (feed->subscribed && !feed->is_retry)
+    MQRT_EACH (subscription, group->subscriptions)
+        if (subscription->subscribed && !subscription->is_retry)
             mqrt_json_write(json, "%,{'topic':%s,'expression':%s,'sql':%b,'missing':%b}",
-                            feed->route->topic, feed->expression, feed->sql, feed->route->missing);
+                            subscription->route->topic, subscription->expression, subscription->sql,
+                            subscription->route->missing);
     mqrt_json_write(json, "],'brokers':[");
-    MQRT_EACH (seat, group->seats)
-        if (seat->state != MQRT_SEAT_EMPTY)
+    MQRT_EACH (session, group->sessions)
+        if (session->state != MQRT_SESSION_NONE)
             mqrt_json_write(json, "%,{'name':%s,'address':%s,'master':%b,'connected':%b}",
-                            seat->broker->name, seat->broker->peer->address,
-                            seat->broker->is_master, mqrt_seat_is_joined(seat));
+                            session->broker->name, session->broker->peer->address,
+                            session->broker->is_master, mqrt_session_is_joined(session));
     mqrt_json_write(json, "],'obstacles':");
     mqrt_obstacles_write(json, group);
 }
 
-static void write_tally(mqrt_buf *json, const mqrt_tally *tally)
+static void write_stats(mqrt_buf *json, const mqrt_stats *stats)
 {
     static const int64_t bounds_us[] = {MQRT_HANDLER_BOUNDS_US};
     mqrt_json_write(json, "'results':{'done':%l,'retry':%l,'wait':%l,'dead':%l},'timeouts':%l,",
-                    tally->done, tally->retried, tally->waited, tally->dead, tally->timeouts);
-    mqrt_json_write(json, "'handler':{'seconds':%f,'bounds':[", (double)tally->handler_us / 1e6);
+                    stats->done, stats->retried, stats->waited, stats->dead, stats->timeouts);
+    mqrt_json_write(json, "'handler':{'seconds':%f,'bounds':[", (double)stats->handler_us / 1e6);
     for (size_t i = 0; i < MQRT_COUNT(bounds_us); i++)
         mqrt_json_write(json, "%,%f", (double)bounds_us[i] / 1e6);
     mqrt_json_write(json, "],'counts':[");
     for (size_t i = 0; i < MQRT_HANDLER_BUCKETS; i++)
-        mqrt_json_write(json, "%,%l", tally->calls[i]);
+        mqrt_json_write(json, "%,%l", stats->calls[i]);
     mqrt_json_write(json, "]}");
 }
 
@@ -181,18 +183,18 @@ void mqrt_status_write_group(mqrt_buf *json, const mqrt_group *group)
                                          "stopping", "stopping", "stopped"};
     mqrt_json_write(json, "{'name':%s,'mode':%s,'order':%s,'state':%s,'ready':%b,'paused':%b,",
                     group->name, modes[group->mode], orders[group->order], states[group->state],
-                    group->core->ready || mqrt_group_is_ready(group), group->inbox.paused);
+                    group->core->ready || mqrt_group_is_ready(group), group->dispatcher.paused);
     mqrt_json_write(json, "'script_hash':%s,'workers':%l,'rebalances':%l,'buffered_bytes':%l,",
-                    group->tuning.script_hash, (int64_t)group->inbox.workers.count,
+                    group->tuning.script_hash, (int64_t)group->dispatcher.workers.count,
                     group->rebalance.rounds, (int64_t)group->pulls.buffered_bytes);
     write_cluster(json, group);
     mqrt_json_write(json, ",'queues':[");
-    MQRT_EACH (feed, group->feeds)
-        MQRT_EACH (pq, feed->queues)
-            if (pq->state != MQRT_PQ_IDLE)
+    MQRT_EACH (subscription, group->subscriptions)
+        MQRT_EACH (pq, subscription->queues)
+            if (pq->state != MQRT_PQ_UNOWNED)
                 write_queue(json, pq);
     mqrt_json_write(json, "],");
-    write_tally(json, &group->inbox.tally);
+    write_stats(json, &group->dispatcher.stats);
     mqrt_json_write(json, "}");
 }
 
@@ -212,12 +214,12 @@ void mqrt_core_status(const mqrt_core *core, mqrt_buf *json)
 void mqrt_group_view(const mqrt_group *group, mqrt_buf *json)
 {
     mqrt_json_write(json, "{");
-    write_members(json, &group->rebalance.roster);
+    write_members(json, &group->rebalance.member_list);
     mqrt_json_write(json, ",'queues':[");
-    MQRT_EACH (feed, group->feeds) {
-        MQRT_EACH (entry, feed->route->entries) {
-            for (int32_t id = 0; feed->subscribed && id < entry.readable; id++) {
-                write_name(json, &(mqrt_queue){feed->route->topic, entry.broker->name, id});
+    MQRT_EACH (subscription, group->subscriptions) {
+        MQRT_EACH (entry, subscription->route->entries) {
+            for (int32_t id = 0; subscription->subscribed && id < entry.readable; id++) {
+                write_name(json, &(mqrt_queue){subscription->route->topic, entry.broker->name, id});
                 mqrt_json_write(json, "}");
             }
         }
@@ -227,7 +229,7 @@ void mqrt_group_view(const mqrt_group *group, mqrt_buf *json)
 
 static void write_offset(mqrt_buf *json, const mqrt_pq *pq)
 {
-    const mqrt_mark *last = mqrt_evidence_last(&pq->log_check.evidence);
+    const mqrt_mark *last = mqrt_log_history_last(&pq->log_check.log_history);
     write_name(json, &pq->name);
     mqrt_json_write(json, ",'offset':%l", pq->committer.stored);
     if (last)
@@ -239,13 +241,13 @@ static void write_offset(mqrt_buf *json, const mqrt_pq *pq)
 void mqrt_group_offsets(const mqrt_group *group, mqrt_buf *json)
 {
     mqrt_json_write(json, "{'started':[");
-    MQRT_EACH (feed, group->feeds)
-        if (feed->start_time.is_confirmed)
-            mqrt_json_write(json, "%,{'topic':%s,'epoch_ms':%l}", feed->route->topic,
-                            feed->start_time.epoch_ms);
+    MQRT_EACH (subscription, group->subscriptions)
+        if (subscription->start_time.is_confirmed)
+            mqrt_json_write(json, "%,{'topic':%s,'epoch_ms':%l}", subscription->route->topic,
+                            subscription->start_time.epoch_ms);
     mqrt_json_write(json, "],'offsets':[");
-    MQRT_EACH (feed, group->feeds)
-        MQRT_EACH (pq, feed->queues)
+    MQRT_EACH (subscription, group->subscriptions)
+        MQRT_EACH (pq, subscription->queues)
             if (pq->committer.stored >= 0)
                 write_offset(json, pq);
     mqrt_json_write(json, "]}");

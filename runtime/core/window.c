@@ -63,9 +63,9 @@ void mqrt_window_remove(mqrt_slot *slot)
 {
     slot->batch->pq->window.counts[slot->state]--;
     mqrt_list_remove(&slot->in_window);
-    mqrt_list_remove(&slot->in_lane);
-    if (slot->setback)
-        mqrt_setback_free(slot);
+    mqrt_list_remove(&slot->in_ordering);
+    if (slot->retry_state)
+        mqrt_retry_state_free(slot);
     if (slot->receipt)
         mqrt_receipt_free(slot);
     mqrt_batch_release(slot->batch);
@@ -77,7 +77,7 @@ void mqrt_slot_set_state(mqrt_slot *slot, mqrt_slot_state state)
     counts[slot->state]--;
     counts[state]++;
     slot->state = state;
-    mqrt_list_remove(&slot->in_lane);
+    mqrt_list_remove(&slot->in_ordering);
 }
 
 mqrt_record mqrt_slot_record(const mqrt_slot *slot)
@@ -96,5 +96,5 @@ const mqrt_queue *mqrt_slot_queue(const mqrt_slot *slot)
 
 int64_t mqrt_slot_offset(const mqrt_slot *slot)
 {
-    return slot->receipt ? slot->receipt->ticket.offset : slot->place;
+    return slot->receipt ? slot->receipt->handle.offset : slot->place;
 }

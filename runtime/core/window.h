@@ -22,7 +22,7 @@ typedef struct mqrt_batch mqrt_batch;
 /* One message. */
 typedef struct mqrt_slot {
     mqrt_link in_window;
-    mqrt_link in_lane;
+    mqrt_link in_ordering;
     mqrt_batch *batch;
     mqrt_str record;
     int64_t place; /* Its offset; in a popped queue, a count of its own. */
@@ -30,8 +30,8 @@ typedef struct mqrt_slot {
     mqrt_slot_state state;
     struct mqrt_key *key;
     struct mqrt_slot *next_of_key;
-    struct mqrt_setback *setback; /* Once it has failed or waited. */
-    struct mqrt_receipt *receipt; /* If it was popped. */
+    struct mqrt_retry_state *retry_state; /* Once it has failed or waited. */
+    struct mqrt_receipt *receipt;         /* If it was popped. */
 } mqrt_slot;
 
 /* One reply, and the slots that point into it. It lasts while any is unfinished or in a job. */

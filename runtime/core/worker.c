@@ -12,10 +12,10 @@ mqrt_worker *mqrt_worker_new(mqrt_core *core, mqrt_group *group, void *owner)
     mqrt_worker *worker = MQRT_NEW(mqrt_worker);
     worker->core = core;
     worker->group = group;
-    worker->desk = group ? &group->inbox.desk : core->desk;
+    worker->job_queue = group ? &group->dispatcher.job_queue : core->job_queue;
     worker->owner = owner;
     if (group) {
-        mqrt_list_append(&group->inbox.workers, &worker->enrolled);
+        mqrt_list_append(&group->dispatcher.workers, &worker->in_group);
         mqrt_notice_catch_up(worker);
     }
     return worker;
@@ -33,9 +33,9 @@ void mqrt_worker_retire(mqrt_worker *worker)
     mqrt_list_remove(&worker->idle);
     mqrt_notice_drop_all(worker);
     /* It may have been woken for a job that it will not claim now. */
-    mqrt_desk_rouse(worker->desk);
+    mqrt_job_queue_wake(worker->job_queue);
     if (worker->group)
-        mqrt_inbox_stir(&worker->group->inbox);
+        mqrt_dispatcher_mark_ready(&worker->group->dispatcher);
 }
 
 bool mqrt_job_is_late(const mqrt_job *job)
@@ -45,7 +45,7 @@ bool mqrt_job_is_late(const mqrt_job *job)
 
 bool mqrt_worker_is_sole(const mqrt_worker *worker)
 {
-    return worker->group && worker->group->inbox.workers.count == 1 &&
+    return worker->group && worker->group->dispatcher.workers.count == 1 &&
            worker->core->groups.count == 1;
 }
 
@@ -54,34 +54,36 @@ bool mqrt_worker_is_sole(const mqrt_worker *worker)
 static void hold(mqrt_claim *claim, const mqrt_slot *slot)
 {
     mqrt_pq *pq = claim->pq;
-    MQRT_LIST_EACH (held, pq->lane.holds, mqrt_hold, in_lane) {
+    MQRT_LIST_EACH (held, pq->ordering.uncommitted, mqrt_uncommitted, in_ordering) {
         if (held->worker == claim->worker) {
             held->offset = MQRT_MIN(held->offset, slot->place);
             return;
         }
     }
-    mqrt_hold *held = MQRT_NEW(mqrt_hold);
+    mqrt_uncommitted *held = MQRT_NEW(mqrt_uncommitted);
     held->worker = claim->worker;
     held->pq = pq;
     held->offset = slot->place;
-    mqrt_list_append(&pq->lane.holds, &held->in_lane);
-    mqrt_list_append(&claim->worker->holds, &held->in_worker);
+    mqrt_list_append(&pq->ordering.uncommitted, &held->in_ordering);
+    mqrt_list_append(&claim->worker->uncommitted, &held->in_worker);
 }
 
 void mqrt_worker_commit(mqrt_worker *worker)
 {
-    while (worker->holds.first) {
-        mqrt_hold *held = MQRT_LINKED(mqrt_list_shift(&worker->holds), mqrt_hold, in_worker);
+    while (worker->uncommitted.first) {
+        mqrt_uncommitted *held =
+            MQRT_LINKED(mqrt_list_shift(&worker->uncommitted), mqrt_uncommitted, in_worker);
         mqrt_pq *pq = held->pq;
-        mqrt_hold_free(held);
+        mqrt_uncommitted_free(held);
         mqrt_pq_step(pq);
     }
 }
 
 void mqrt_worker_rollback(mqrt_worker *worker)
 {
-    while (worker->holds.first) {
-        mqrt_pq *pq = MQRT_LINKED(mqrt_list_shift(&worker->holds), mqrt_hold, in_worker)->pq;
+    while (worker->uncommitted.first) {
+        mqrt_pq *pq =
+            MQRT_LINKED(mqrt_list_shift(&worker->uncommitted), mqrt_uncommitted, in_worker)->pq;
         mqrt_pq_rewind(pq, mqrt_commit_point(pq));
     }
 }
@@ -92,18 +94,18 @@ void mqrt_worker_rollback(mqrt_worker *worker)
  * one by one, which finds the message whose key takes too long. */
 static void take_keys(mqrt_claim *claim, bool in_time)
 {
-    mqrt_lane *lane = &claim->pq->lane;
+    mqrt_ordering *ordering = &claim->pq->ordering;
     mqrt_slot **slots = claim->slots.at;
     size_t count = claim->slots.count, taken = 0;
-    lane->keying = false;
+    ordering->keying = false;
     for (; in_time && taken < count && !claim->deliveries.at[taken].key_failed; taken++)
-        mqrt_lane_set_key(lane, slots[taken], claim->deliveries.at[taken].key);
+        mqrt_ordering_set_key(ordering, slots[taken], claim->deliveries.at[taken].key);
     if (!in_time && count > 1)
-        lane->slow_keys = count;
+        ordering->slow_keys = count;
     else if (taken < count)
-        mqrt_lane_set_barrier(lane, slots[taken++]);
+        mqrt_ordering_set_barrier(ordering, slots[taken++]);
     while (count > taken)
-        mqrt_list_insert(&lane->unkeyed, &slots[--count]->in_lane, lane->unkeyed.first);
+        mqrt_list_insert(&ordering->unkeyed, &slots[--count]->in_ordering, ordering->unkeyed.first);
 }
 
 /* With `failure`, every message has failed for that reason. */
@@ -117,7 +119,7 @@ static void take_verdicts(mqrt_claim *claim, const char *failure)
         mqrt_verdict verdict = failure ? MQRT_RETRY : delivery->verdict;
         /* In an ordered queue, what follows a message that comes again must follow it again. */
         if (blocked && mqrt_retry_is_final(slot, verdict)) {
-            mqrt_lane_requeue(&claim->pq->lane, slot);
+            mqrt_ordering_requeue(&claim->pq->ordering, slot);
             continue;
         }
         if (group->tuning.polled && verdict == MQRT_DONE)
@@ -134,7 +136,7 @@ static void skip_message(mqrt_claim *claim, const mqrt_slot *skipped)
         if (slot == skipped)
             mqrt_retry_skip(slot);
         else
-            mqrt_lane_requeue(&claim->pq->lane, slot);
+            mqrt_ordering_requeue(&claim->pq->ordering, slot);
     }
 }
 
@@ -145,15 +147,15 @@ static void conclude(mqrt_claim *claim, const char *failure, const mqrt_slot *sk
     if (claim->answered)
         return;
     claim->answered = true;
-    if (claim->question) {
-        mqrt_question_answer(claim->question, !failure);
+    if (claim->queued_job) {
+        mqrt_queued_job_answer(claim->queued_job, !failure);
     } else if (!pq) {
         mqrt_notice_finish(claim->worker);
     } else {
         pq->calls--;
         if (claim->generation != pq->generation)
             return;
-        pq->lane.jobs--;
+        pq->ordering.jobs--;
         if (claim->job.kind == MQRT_JOB_KEYS)
             take_keys(claim, !failure);
         else if (skipped)
@@ -192,7 +194,7 @@ static void on_deadline(mqrt_timer *timer)
     }
     interrupt(claim);
     if (claim->job.kind == MQRT_JOB_MESSAGES) {
-        worker->group->inbox.tally.timeouts++;
+        worker->group->dispatcher.stats.timeouts++;
         /* Running it again beside the call that is still out would break the order. */
         if (worker->group->order != MQRT_UNORDERED)
             return;
@@ -215,17 +217,17 @@ bool mqrt_worker_skip(mqrt_worker *worker, const mqrt_slot *skipped)
     return false;
 }
 
-static void tidy_up(mqrt_claim *claim)
+static void recycle(mqrt_claim *claim)
 {
     mqrt_pq *pq = claim->pq;
-    if (claim->question)
-        claim->question->release(claim->question);
+    if (claim->queued_job)
+        claim->queued_job->release(claim->queued_job);
     MQRT_EACH (delivery, claim->deliveries)
         free(delivery.detail);
     MQRT_EACH (slot, claim->slots)
         mqrt_batch_release(slot->batch);
     claim->slots.count = claim->deliveries.count = 0;
-    claim->question = NULL;
+    claim->queued_job = NULL;
     mqrt_list_remove(&claim->link);
     mqrt_list_append(&claim->worker->spare_claims, &claim->link);
     claim->pq = NULL;
@@ -239,12 +241,12 @@ void mqrt_job_finish(mqrt_job *job)
     mqrt_worker *worker = claim->worker;
     MQRT_CHECK(claim->link.list == &worker->claims);
     if (claim->job.kind == MQRT_JOB_MESSAGES)
-        mqrt_tally_time(&worker->group->inbox.tally, worker->core->now_us - claim->started_us);
+        mqrt_stats_time(&worker->group->dispatcher.stats, worker->core->now_us - claim->started_us);
     if (claim->late)
         conclude_late(claim, NULL);
     else
         conclude(claim, NULL, NULL);
-    tidy_up(claim);
+    recycle(claim);
 }
 
 void mqrt_worker_free(mqrt_worker *worker)
@@ -253,11 +255,11 @@ void mqrt_worker_free(mqrt_worker *worker)
         return;
     MQRT_LIST_EACH (claim, worker->claims, mqrt_claim, link) {
         conclude(claim, "its worker was lost", NULL);
-        tidy_up(claim);
+        recycle(claim);
     }
     mqrt_worker_rollback(worker);
     mqrt_worker_retire(worker);
-    mqrt_list_remove(&worker->enrolled);
+    mqrt_list_remove(&worker->in_group);
     free(worker->notices.at);
     MQRT_LIST_EACH (claim, worker->spare_claims, mqrt_claim, link) {
         mqrt_cancel(worker->core, &claim->timer);
@@ -283,14 +285,14 @@ static void add_delivery(mqrt_claim *claim, mqrt_slot *slot)
                                                  .delay_ms = -1});
 }
 
-static void claim_keys(mqrt_claim *claim, mqrt_lane *lane)
+static void claim_keys(mqrt_claim *claim, mqrt_ordering *ordering)
 {
     claim->job.kind = MQRT_JOB_KEYS;
-    lane->keying = true;
-    size_t most = lane->slow_keys ? 1 : KEYS_PER_JOB;
-    lane->slow_keys -= lane->slow_keys > 0;
-    while (lane->unkeyed.first && claim->slots.count < most) {
-        mqrt_slot *slot = MQRT_LINKED(mqrt_list_shift(&lane->unkeyed), mqrt_slot, in_lane);
+    ordering->keying = true;
+    size_t most = ordering->slow_keys ? 1 : KEYS_PER_JOB;
+    ordering->slow_keys -= ordering->slow_keys > 0;
+    while (ordering->unkeyed.first && claim->slots.count < most) {
+        mqrt_slot *slot = MQRT_LINKED(mqrt_list_shift(&ordering->unkeyed), mqrt_slot, in_ordering);
         add_delivery(claim, slot);
         /* This stands if a reload has taken the script's own function away. */
         mqrt_record record = mqrt_slot_record(slot);
@@ -298,39 +300,39 @@ static void claim_keys(mqrt_claim *claim, mqrt_lane *lane)
     }
 }
 
-static void claim_messages(mqrt_claim *claim, mqrt_lane *lane)
+static void claim_messages(mqrt_claim *claim, mqrt_ordering *ordering)
 {
-    mqrt_inbox *inbox = &claim->worker->group->inbox;
-    size_t most = mqrt_inbox_job_size(inbox);
+    mqrt_dispatcher *dispatcher = &claim->worker->group->dispatcher;
+    size_t most = mqrt_dispatcher_job_size(dispatcher);
     claim->job.kind = MQRT_JOB_MESSAGES;
-    for (mqrt_slot *slot; claim->slots.count < most && (slot = mqrt_lane_next(lane));) {
+    for (mqrt_slot *slot; claim->slots.count < most && (slot = mqrt_ordering_next(ordering));) {
         mqrt_slot_set_state(slot, MQRT_SLOT_RUNNING);
         add_delivery(claim, slot);
     }
-    mqrt_inbox_charge(inbox, claim->slots.count);
-    mqrt_lane_prefetch(lane);
+    mqrt_dispatcher_charge(dispatcher, claim->slots.count);
+    mqrt_ordering_prefetch(ordering);
 }
 
-static mqrt_job *claim_from_lane(mqrt_claim *claim)
+static mqrt_job *claim_from_ordering(mqrt_claim *claim)
 {
     mqrt_worker *worker = claim->worker;
-    mqrt_lane *lane = mqrt_inbox_take_turn(&worker->group->inbox);
-    if (!lane)
+    mqrt_ordering *ordering = mqrt_dispatcher_take_turn(&worker->group->dispatcher);
+    if (!ordering)
         return NULL;
-    if (mqrt_lane_wants_keys(lane))
-        claim_keys(claim, lane);
+    if (mqrt_ordering_wants_keys(ordering))
+        claim_keys(claim, ordering);
     else
-        claim_messages(claim, lane);
+        claim_messages(claim, ordering);
 
-    mqrt_pq *pq = MQRT_OWNER(lane, mqrt_pq, lane);
+    mqrt_pq *pq = MQRT_OWNER(ordering, mqrt_pq, ordering);
     claim->pq = pq;
     claim->generation = pq->generation;
     claim->job.deliveries = claim->deliveries.at;
     claim->job.count = claim->deliveries.count;
     pq->calls++;
-    lane->jobs++;
-    mqrt_lane_review(lane);
-    mqrt_puller_review(&pq->puller);
+    ordering->jobs++;
+    mqrt_dispatcher_offer(ordering);
+    mqrt_fetcher_fetch(&pq->fetcher);
     return &claim->job;
 }
 
@@ -341,10 +343,11 @@ static bool find_job(mqrt_claim *claim, bool notice_is_due)
         mqrt_notice_claim(claim);
         return true;
     }
-    claim->question = MQRT_LINKED(mqrt_list_shift(&worker->desk->questions), mqrt_question, link);
-    if (claim->question)
-        claim->job = claim->question->job;
-    return claim->question || (worker->group && claim_from_lane(claim));
+    claim->queued_job =
+        MQRT_LINKED(mqrt_list_shift(&worker->job_queue->jobs), mqrt_queued_job, link);
+    if (claim->queued_job)
+        claim->job = claim->queued_job->job;
+    return claim->queued_job || (worker->group && claim_from_ordering(claim));
 }
 
 mqrt_job *mqrt_worker_claim(mqrt_worker *worker)
@@ -355,7 +358,7 @@ mqrt_job *mqrt_worker_claim(mqrt_worker *worker)
     mqrt_list_remove(&worker->idle);
     bool notice_is_due = mqrt_notice_is_due(worker);
     if (worker->claims.count && (notice_is_due || worker->notices_claimed)) {
-        mqrt_inbox_stir(&worker->group->inbox);
+        mqrt_dispatcher_mark_ready(&worker->group->dispatcher);
         return NULL;
     }
     if (!worker->spare_claims.count) {
@@ -366,13 +369,13 @@ mqrt_job *mqrt_worker_claim(mqrt_worker *worker)
     mqrt_claim *claim = MQRT_OWNER(worker->spare_claims.last, mqrt_claim, link);
     claim->job = (mqrt_job){.group_index = worker->group ? worker->group->index : 0};
     if (!find_job(claim, notice_is_due)) {
-        mqrt_list_append(&worker->desk->idle, &worker->idle);
+        mqrt_list_append(&worker->job_queue->idle, &worker->idle);
         return NULL;
     }
     mqrt_list_remove(&claim->link);
     mqrt_list_append(&worker->claims, &claim->link);
     if (worker->group)
-        mqrt_inbox_stir(&worker->group->inbox);
+        mqrt_dispatcher_mark_ready(&worker->group->dispatcher);
 
     int64_t timeout_ms = worker->group ? worker->group->tuning.timeout_ms : MQRT_POLICY_TIMEOUT_MS;
     claim->late = claim->answered = false;

@@ -2,7 +2,7 @@
 #ifndef MQRT_WORKER_H
 #define MQRT_WORKER_H
 
-#include "core/desk.h"
+#include "core/job_queue.h"
 #include "core/window.h"
 
 typedef struct mqrt_notice {
@@ -13,13 +13,13 @@ typedef struct mqrt_notice {
 struct mqrt_worker {
     mqrt_core *core;
     mqrt_group *group; /* NULL for a policy worker. */
-    mqrt_desk *desk;
+    mqrt_job_queue *job_queue;
     void *owner;
-    mqrt_link enrolled, idle;
+    mqrt_link in_group, idle;
     bool retired;
     MQRT_VEC(mqrt_notice) notices;
     size_t notices_claimed;
-    mqrt_list holds;
+    mqrt_list uncommitted;
     mqrt_list claims, spare_claims;
 };
 
@@ -33,7 +33,7 @@ typedef struct mqrt_claim {
     mqrt_timer timer; /* Set no later than the deadline, but not for every job. */
 
     /* What the job is made of: a question, or notices, or slots of one queue. */
-    mqrt_question *question;
+    mqrt_queued_job *queued_job;
     mqrt_job job;
     MQRT_VEC(const mqrt_queue *) queues;
     mqrt_pq *pq;

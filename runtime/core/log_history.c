@@ -1,4 +1,4 @@
-#include "core/evidence.h"
+#include "core/log_history.h"
 
 enum {
     /* How far the clocks of a broker's replicas may differ. */
@@ -27,40 +27,40 @@ static mqrt_mark mark_of(const mqrt_record *record)
 }
 
 /* `mark_count` if there is none. */
-static size_t find_host(const mqrt_evidence *evidence, int32_t host_hash)
+static size_t find_host(const mqrt_log_history *log_history, int32_t host_hash)
 {
     size_t index = 0;
-    while (index < evidence->mark_count && evidence->marks[index].host_hash != host_hash)
+    while (index < log_history->mark_count && log_history->marks[index].host_hash != host_hash)
         index++;
     return index;
 }
 
-void mqrt_evidence_add(mqrt_evidence *evidence, mqrt_mark mark)
+void mqrt_log_history_add(mqrt_log_history *log_history, mqrt_mark mark)
 {
-    size_t replaced = MQRT_MIN(find_host(evidence, mark.host_hash), MQRT_REMEMBERED_MASTERS - 1);
-    evidence->mark_count = MQRT_MAX(evidence->mark_count, replaced + 1);
-    memmove(evidence->marks + 1, evidence->marks, replaced * sizeof mark);
-    evidence->marks[0] = mark;
+    size_t replaced = MQRT_MIN(find_host(log_history, mark.host_hash), MQRT_REMEMBERED_MASTERS - 1);
+    log_history->mark_count = MQRT_MAX(log_history->mark_count, replaced + 1);
+    memmove(log_history->marks + 1, log_history->marks, replaced * sizeof mark);
+    log_history->marks[0] = mark;
 }
 
-void mqrt_evidence_note(mqrt_evidence *evidence, const mqrt_record *record)
+void mqrt_log_history_note(mqrt_log_history *log_history, const mqrt_record *record)
 {
-    mqrt_evidence_add(evidence, mark_of(record));
+    mqrt_log_history_add(log_history, mark_of(record));
 }
 
-void mqrt_evidence_truncate(mqrt_evidence *evidence, int64_t offset)
+void mqrt_log_history_truncate(mqrt_log_history *log_history, int64_t offset)
 {
     size_t kept = 0;
-    for (size_t i = 0; i < evidence->mark_count; i++)
-        if (evidence->marks[i].offset < offset)
-            evidence->marks[kept++] = evidence->marks[i];
-    evidence->mark_count = kept;
+    for (size_t i = 0; i < log_history->mark_count; i++)
+        if (log_history->marks[i].offset < offset)
+            log_history->marks[kept++] = log_history->marks[i];
+    log_history->mark_count = kept;
 }
 
 /* Tiered storage rewrites the commit-log offset, so that is not compared. */
-bool mqrt_evidence_is_last(const mqrt_evidence *evidence, const mqrt_record *record)
+bool mqrt_log_history_is_last(const mqrt_log_history *log_history, const mqrt_record *record)
 {
-    const mqrt_mark *last = &evidence->marks[0];
+    const mqrt_mark *last = &log_history->marks[0];
     mqrt_mark mark = mark_of(record);
     return mark.offset == last->offset && mark.stored_ms == last->stored_ms &&
            mark.host_hash == last->host_hash && mark.id_hash == last->id_hash;
@@ -68,20 +68,20 @@ bool mqrt_evidence_is_last(const mqrt_evidence *evidence, const mqrt_record *rec
 
 /* A replicated message keeps the address and the time of the master that stored it. So where that
  * master is known, two times of one clock are compared. */
-bool mqrt_evidence_is_old(const mqrt_evidence *evidence, const mqrt_record *record)
+bool mqrt_log_history_is_old(const mqrt_log_history *log_history, const mqrt_record *record)
 {
-    size_t index = find_host(evidence, short_hash(record->store_host));
-    if (index == evidence->mark_count)
-        return record->stored_ms < evidence->marks[0].stored_ms - CLOCK_SKEW_MS;
-    return record->offset <= evidence->marks[index].offset &&
-           record->stored_ms <= evidence->marks[index].stored_ms;
+    size_t index = find_host(log_history, short_hash(record->store_host));
+    if (index == log_history->mark_count)
+        return record->stored_ms < log_history->marks[0].stored_ms - CLOCK_SKEW_MS;
+    return record->offset <= log_history->marks[index].offset &&
+           record->stored_ms <= log_history->marks[index].stored_ms;
 }
 
 /* To reach this offset, a topic that was made again needs time, and room in the commit log. A queue
  * that is busy, or that has a long history, never shows both between two of its messages. */
-bool mqrt_evidence_has_gap(const mqrt_evidence *evidence, const mqrt_record *record)
+bool mqrt_log_history_has_gap(const mqrt_log_history *log_history, const mqrt_record *record)
 {
-    const mqrt_mark *last = &evidence->marks[0];
+    const mqrt_mark *last = &log_history->marks[0];
     uint64_t log_bytes = (uint64_t)record->log_offset - (uint64_t)last->log_offset;
     uint64_t elapsed_ms = (uint64_t)record->stored_ms - (uint64_t)last->stored_ms;
     return short_hash(record->store_host) != last->host_hash ||

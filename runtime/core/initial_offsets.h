@@ -4,13 +4,14 @@
  * ours or not, are computed; the masters are asked again; and if the group is still new, they are
  * all committed. From then on a queue with no offset is known to be younger than the group, so
  * "last" skips history without skipping what is sent to queues that are added later. */
-#ifndef MQRT_SURVEY_H
-#define MQRT_SURVEY_H
+#ifndef MQRT_INITIAL_OFFSETS_H
+#define MQRT_INITIAL_OFFSETS_H
 
 #include "core/state.h"
 
-/* Begins one unless one is under way. It ends in mqrt_starter_surveyed for each of the queues. */
-void mqrt_survey_request(mqrt_feed *feed);
-void mqrt_survey_cancel(mqrt_feed *feed);
+/* Begins one unless one is under way. It ends in mqrt_starter_take_initial_offset for each of the
+ * queues. */
+void mqrt_initial_offsets_request(mqrt_subscribed_topic *subscription);
+void mqrt_initial_offsets_cancel(mqrt_subscribed_topic *subscription);
 
 #endif

@@ -23,7 +23,7 @@ typedef struct mqrt_pull_queue {
 } mqrt_pull_queue;
 
 /* One queue's pulls. */
-typedef struct mqrt_puller {
+typedef struct mqrt_fetcher {
     mqrt_list pulls; /* By offset. */
     mqrt_link waiting;
     mqrt_timer pause;
@@ -42,10 +42,10 @@ typedef struct mqrt_puller {
     size_t streak;      /* Replies in a row that were just like it. */
     size_t depth;       /* How many ranges to ask for beyond the first. */
     size_t fed;         /* Replies since the queue last ran dry. */
-} mqrt_puller;
+} mqrt_fetcher;
 
 /* One request, of a pulled or a popped queue. */
-typedef struct mqrt_pull {
+typedef struct mqrt_fetch {
     mqrt_rpc rpc;
     mqrt_link link;
     mqrt_pq *pq;
@@ -56,7 +56,7 @@ typedef struct mqrt_pull {
     int64_t sent_epoch_ms;
     size_t reserved_bytes;
     mqrt_frame *reply; /* That came before its turn. */
-} mqrt_pull;
+} mqrt_fetch;
 
 void mqrt_pull_queue_deinit(mqrt_pull_queue *queue);
 
@@ -64,35 +64,35 @@ void mqrt_pull_queue_deinit(mqrt_pull_queue *queue);
 void mqrt_pull_queue_review(mqrt_pull_queue *queue);
 
 /* Sends the pulls that the queue's state calls for. */
-void mqrt_puller_review(mqrt_puller *puller);
+void mqrt_fetcher_fetch(mqrt_fetcher *fetcher);
 
 /* Stops caring for the pulls in flight. */
-void mqrt_puller_abandon(mqrt_puller *puller);
+void mqrt_fetcher_abandon(mqrt_fetcher *fetcher);
 
 /* The same, and forgets what it knew of the window's end. */
-void mqrt_puller_reset(mqrt_puller *puller);
+void mqrt_fetcher_reset(mqrt_fetcher *fetcher);
 
 /* Whether the queue has stopped pulling because its messages have no room. */
-bool mqrt_puller_is_full(const mqrt_puller *puller);
+bool mqrt_fetcher_is_full(const mqrt_fetcher *fetcher);
 
 /* What keeping a reply takes from the budget. */
 size_t mqrt_pull_cost(const mqrt_frame *reply);
 
 /* For pull.c and pop.c, which send the requests and read the replies. */
-void mqrt_pull_send(mqrt_pull *pull);
+void mqrt_pull_send(mqrt_fetch *pull);
 /* Takes the replies that were waiting for a check of the log, and steps the queue. */
 void mqrt_pull_resume(mqrt_pq *pq);
-void mqrt_pop_send(mqrt_pull *pull);
-bool mqrt_pull_is_abandoned(const mqrt_pull *pull);
+void mqrt_pop_send(mqrt_fetch *pull);
+bool mqrt_fetch_is_abandoned(const mqrt_fetch *pull);
 /* Whether the budget can take `reply`. If not, the next pull reserves room for it. */
-bool mqrt_pull_has_room(mqrt_pull *pull, const mqrt_frame *reply);
-void mqrt_pull_free(mqrt_pull *pull);
+bool mqrt_fetch_has_room(mqrt_fetch *pull, const mqrt_frame *reply);
+void mqrt_fetch_free(mqrt_fetch *pull);
 /* Logs a failed request, and has the route looked up again. */
-void mqrt_puller_report(mqrt_puller *puller, const mqrt_reply *reply);
+void mqrt_fetcher_report(mqrt_fetcher *fetcher, const mqrt_reply *reply);
 /* Abandons the pulls in flight, and pauses. `reply` is NULL if there is nothing to report. */
-void mqrt_puller_fail(mqrt_puller *puller, const mqrt_reply *reply);
-void mqrt_puller_set_at_end(mqrt_puller *puller, bool at_end);
+void mqrt_fetcher_fail(mqrt_fetcher *fetcher, const mqrt_reply *reply);
+void mqrt_fetcher_set_at_end(mqrt_fetcher *fetcher, bool at_end);
 /* Learns from a reply that is about to be taken in. `stride` is 0 unless it was dense. */
-void mqrt_puller_adapt(mqrt_puller *puller, int64_t stride);
+void mqrt_fetcher_adapt(mqrt_fetcher *fetcher, int64_t stride);
 
 #endif

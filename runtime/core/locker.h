@@ -5,9 +5,9 @@
  * lock under the retry topic's name: ACL grants it with the group, and a lock under the real name
  * would send Java members' fallback retries to the dead-letter topic.
  *
- * The broker reorders requests, so a seat has one lock or unlock in flight at a time. */
-#ifndef MQRT_FENCE_H
-#define MQRT_FENCE_H
+ * The broker reorders requests, so a session has one lock or unlock in flight at a time. */
+#ifndef MQRT_LOCKER_H
+#define MQRT_LOCKER_H
 
 #include "core/rpc.h"
 
@@ -26,8 +26,8 @@ typedef struct mqrt_lease {
     int64_t refused_since_ms; /* 0 unless the last answer was no. */
 } mqrt_lease;
 
-/* One seat's locks. */
-typedef struct mqrt_fence {
+/* One session's locks. */
+typedef struct mqrt_locker {
     mqrt_rpc rpc;
     MQRT_VEC(mqrt_pq *) asking; /* What the request in flight names. */
     mqrt_timer timer;
@@ -36,22 +36,22 @@ typedef struct mqrt_fence {
     int64_t closed_until_ms; /* To queues that we did not hold before a reconnect. */
     size_t evictions;        /* Vanished members yet to be unlocked for. */
     bool forbidden;
-} mqrt_fence;
+} mqrt_locker;
 
-void mqrt_fence_deinit(mqrt_fence *fence);
+void mqrt_locker_deinit(mqrt_locker *locker);
 
-/* Sees soon what the states of the seat's queues call for: locking, renewing or unlocking. */
-void mqrt_fence_review(mqrt_fence *fence);
-void mqrt_fence_reconnected(mqrt_fence *fence);
+/* Sees soon what the states of the session's queues call for: locking, renewing or unlocking. */
+void mqrt_locker_schedule(mqrt_locker *locker);
+void mqrt_locker_reconnected(mqrt_locker *locker);
 
 /* `pq` has begun to wait for its lock. */
-void mqrt_fence_enrol(mqrt_pq *pq);
+void mqrt_lock_request(mqrt_pq *pq);
 
 /* Locks were refused although the members are as we thought, so the holder may be dead. */
-void mqrt_fence_unblock(mqrt_fence *fence);
+void mqrt_locker_unblock(mqrt_locker *locker);
 
 /* Whether `pq` may start messages and commit. */
-bool mqrt_fence_admits(const mqrt_pq *pq);
+bool mqrt_lock_is_held(const mqrt_pq *pq);
 
 static inline void mqrt_lease_distrust(mqrt_lease *lease)
 {
