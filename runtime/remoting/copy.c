@@ -1,4 +1,4 @@
-/* The copy of a failed message that becomes its retry or its dead letter. */
+/* Copies of a stored message: its retry, its dead letter, or the redrive of a dead letter. */
 #include "remoting/private.h"
 #include "remoting/send.h"
 #include "remoting/topics.h"
@@ -6,11 +6,57 @@
 
 enum { BROKER_PROPERTIES_BYTES = 512 }; /* Room for the properties that a broker adds. */
 
-static bool is_left_out(mqrt_str name)
+/* The record's properties, except its id, `replaced`, and those that would take effect again. */
+static mqrt_buf kept_properties(const mqrt_record *record, const char *replaced)
 {
-    return mqrt_property_is_spent(name) || mqrt_str_is(name, "UNIQ_KEY") ||
-           mqrt_str_is(name, MQRT_TOPIC_PROPERTY);
+    mqrt_buf out = {0};
+    for (mqrt_str rest = record->properties, name, value;
+         mqrt_properties_next(&rest, &name, &value);) {
+        char *text = mqrt_str_dup(name);
+        if (!mqrt_property_is_spent(mqrt_str_of(text)) && strcmp(text, "UNIQ_KEY") != 0 &&
+            strcmp(text, replaced) != 0)
+            mqrt_properties_add(&out, text, value);
+        free(text);
+    }
+    return out;
 }
+
+/* A copy needs exactly one id: a broker keeps the last of two, and 5.x invents a missing one. */
+static void add_id(mqrt_buf *out, const mqrt_record *record)
+{
+    mqrt_buf id = {0};
+    mqrt_record_id(&id, record);
+    mqrt_properties_add(out, "UNIQ_KEY", mqrt_buf_str(&id));
+    mqrt_buf_deinit(&id);
+}
+
+static mqrt_send_header copy_header(const char *group, const char *retry_topic,
+                                    const mqrt_record *record, const mqrt_buf *properties)
+{
+    mqrt_send_header header = {
+        .producer = group,
+        .topic = retry_topic,
+        .new_topic_queues = 1,
+        .sys_flag = record->sys_flag & (MQRT_RECORD_COMPRESSED | MQRT_RECORD_CODEC),
+        .user_flag = record->user_flag,
+        .born_ms = record->born_ms,
+        .properties = mqrt_buf_str(properties),
+        .body = record->body,
+        .counts_retries = true,
+        .max_retries = INT32_MAX,
+    };
+    if (record->body.size == 0) {
+        /* 5.x stores an empty body only as part of a batch. These bytes are its zlib form. */
+        header.body = (mqrt_str){"\x78\x9c\x03\x00\x00\x00\x00\x01", 8};
+        header.sys_flag = MQRT_RECORD_COMPRESSED;
+    }
+    return header;
+}
+
+static const mqrt_method plain_send = {
+    .code = MQRT_REQ_SEND, .content_bytes = sizeof(mqrt_send_reply), .read = mqrt_send_read};
+
+/* ---- Retries and dead letters ---- */
 
 /* A message that is read from a dead-letter topic, or was forwarded with all its properties, has a
  * RETRY_TOPIC of an earlier group. That stays, for the scripts that read it. */
@@ -47,11 +93,7 @@ static void add_if_room(mqrt_buf *out, const char *name, mqrt_buf *text)
 
 static void add_origin(mqrt_buf *out, const mqrt_record *record)
 {
-    /* Exactly one id: a broker keeps the last of two, and 5.x invents one if there is none. */
     mqrt_buf text = {0};
-    mqrt_record_id(&text, record);
-    mqrt_properties_add(out, "UNIQ_KEY", mqrt_buf_str(&text));
-    text.size = 0;
     mqrt_record_offset_id(&text, record);
     add_if_room(out, "ORIGIN_MESSAGE_ID", &text);
     mqrt_host_format(&text, record->born_host);
@@ -62,19 +104,13 @@ static void add_origin(mqrt_buf *out, const mqrt_record *record)
 static mqrt_buf copy_properties(const mqrt_peer *peer, const mqrt_copy_request *request,
                                 const char *retry_topic)
 {
-    mqrt_buf out = {0};
-    for (mqrt_str rest = request->record->properties, name, value;
-         mqrt_properties_next(&rest, &name, &value);) {
-        char *text = mqrt_str_dup(name);
-        if (!is_left_out(mqrt_str_of(text)))
-            mqrt_properties_add(&out, text, value);
-        free(text);
-    }
+    mqrt_buf out = kept_properties(request->record, MQRT_TOPIC_PROPERTY);
     add_topic(&out, request, retry_topic);
     if (!request->is_dead)
         add_delay(&out, peer, request->delay_ms);
     if (request->unclaimed_epoch_ms)
         mqrt_properties_add_int(&out, MQRT_UNCLAIMED_PROPERTY, request->unclaimed_epoch_ms);
+    add_id(&out, request->record);
     add_origin(&out, request->record);
     return out;
 }
@@ -94,31 +130,33 @@ void mqrt_rpc_send_copy(mqrt_rpc *rpc, mqrt_target to, const mqrt_copy_request *
 {
     static const mqrt_method retry = {
         .code = MQRT_REQ_SEND, .content_bytes = sizeof(mqrt_send_reply), .read = read_retry};
-    static const mqrt_method dead_letter = {
-        .code = MQRT_REQ_SEND, .content_bytes = sizeof(mqrt_send_reply), .read = mqrt_send_read};
-    const mqrt_record *record = request->record;
     char *retry_topic = mqrt_retry_topic(request->group);
     mqrt_buf properties = copy_properties(to.peer, request, retry_topic);
-    mqrt_send_header header = {
-        .producer = request->group,
-        .topic = retry_topic,
-        .queue_id = request->queue_id,
-        .new_topic_queues = 1,
-        .sys_flag = record->sys_flag & (MQRT_RECORD_COMPRESSED | MQRT_RECORD_CODEC),
-        .user_flag = record->user_flag,
-        .born_ms = record->born_ms,
-        .properties = mqrt_buf_str(&properties),
-        .body = record->body,
-        .counts_retries = true,
-        .retries = request->retries,
-        .max_retries = request->is_dead ? 0 : INT32_MAX,
-    };
-    if (record->body.size == 0) {
-        /* 5.x stores an empty body only as part of a batch. These bytes are its zlib form. */
-        header.body = (mqrt_str){"\x78\x9c\x03\x00\x00\x00\x00\x01", 8};
-        header.sys_flag = MQRT_RECORD_COMPRESSED;
-    }
-    mqrt_send_start(rpc, to, request->is_dead ? &dead_letter : &retry, &header, done);
+    mqrt_send_header header = copy_header(request->group, retry_topic, request->record, &properties);
+    header.queue_id = request->queue_id;
+    header.retries = request->retries;
+    if (request->is_dead)
+        header.max_retries = 0;
+    mqrt_send_start(rpc, to, request->is_dead ? &plain_send : &retry, &header, done);
     mqrt_buf_deinit(&properties);
+    free(retry_topic);
+}
+
+/* ---- Redriving ---- */
+
+void mqrt_rpc_redrive(mqrt_rpc *rpc, mqrt_target to, const mqrt_redrive_request *request,
+                      mqrt_rpc_fn *done)
+{
+    const mqrt_record *letter = &request->letter;
+    mqrt_buf properties = kept_properties(letter, MQRT_DEAD_LETTER_PROPERTY), offset_id = {0};
+    add_id(&properties, letter);
+    mqrt_record_offset_id(&offset_id, letter);
+    mqrt_properties_add(&properties, MQRT_DEAD_LETTER_PROPERTY, mqrt_buf_str(&offset_id));
+
+    char *retry_topic = mqrt_retry_topic(request->group);
+    mqrt_send_header header = copy_header(request->group, retry_topic, letter, &properties);
+    mqrt_send_start(rpc, to, &plain_send, &header, done);
+    mqrt_buf_deinit(&properties);
+    mqrt_buf_deinit(&offset_id);
     free(retry_topic);
 }

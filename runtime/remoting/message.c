@@ -44,6 +44,16 @@ mqrt_str mqrt_properties_unique_key(mqrt_str properties)
     return mqrt_properties_get(properties, "UNIQ_KEY");
 }
 
+mqrt_str mqrt_properties_born_host(mqrt_str properties)
+{
+    return mqrt_properties_get(properties, MQRT_BORN_HOST_PROPERTY);
+}
+
+mqrt_str mqrt_properties_dead_letter(mqrt_str properties)
+{
+    return mqrt_properties_get(properties, MQRT_DEAD_LETTER_PROPERTY);
+}
+
 int64_t mqrt_properties_unclaimed_since(mqrt_str properties, int64_t otherwise)
 {
     mqrt_str_to_int(mqrt_properties_get(properties, MQRT_UNCLAIMED_PROPERTY), &otherwise);

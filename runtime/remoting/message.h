@@ -36,6 +36,8 @@ mqrt_str mqrt_properties_tag(mqrt_str properties);
 mqrt_str mqrt_properties_keys(mqrt_str properties); /* Separated by spaces; some may be empty. */
 mqrt_str mqrt_properties_sharding_key(mqrt_str properties);
 mqrt_str mqrt_properties_unique_key(mqrt_str properties); /* The producer's id for it. */
+mqrt_str mqrt_properties_born_host(mqrt_str properties);   /* On a copy: the first producer's. */
+mqrt_str mqrt_properties_dead_letter(mqrt_str properties); /* On a redriven copy: its offset id. */
 
 /* Since when, in epoch ms, a retry has been read only by members that do not subscribe to it. */
 int64_t mqrt_properties_unclaimed_since(mqrt_str properties, int64_t otherwise);

@@ -2,74 +2,6 @@
 
 #include "remoting/private.h"
 
-/* ---- Asking each name server in turn ---- */
-
-typedef struct lookup {
-    const mqrt_method *method;
-    mqrt_frame *request;
-    int64_t timeout_ms;
-    mqrt_rpc_fn *done;
-    size_t server, tries;
-    mqrt_reply *first_error;
-} lookup;
-
-static void free_lookup(void *data)
-{
-    lookup *state = data;
-    mqrt_reply_free(state->first_error);
-    mqrt_frame_free(state->request);
-    free(state);
-}
-
-static void on_reply(mqrt_rpc *rpc, mqrt_reply *reply);
-
-static void ask(mqrt_rpc *rpc, const mqrt_remoting *remoting, lookup *state)
-{
-    mqrt_target to = {.peer = remoting->namesrv.at[state->server], .timeout_ms = state->timeout_ms};
-    state->tries++;
-    mqrt_rpc_start(rpc, to, state->method, state->request, on_reply);
-    rpc->context = (mqrt_rpc_context){state, free_lookup};
-}
-
-static void on_reply(mqrt_rpc *rpc, mqrt_reply *reply)
-{
-    mqrt_remoting *remoting = reply->peer->remoting;
-    lookup *state = reply->context.data;
-    size_t next = (state->server + 1) % remoting->namesrv.count;
-    if (reply->status == MQRT_REPLY_OK || reply->status == MQRT_REPLY_DAMAGED) {
-        remoting->preferred_namesrv = reply->status == MQRT_REPLY_OK ? state->server : next;
-        state->done(rpc, reply);
-        return;
-    }
-
-    reply->context.data = NULL;
-    if (reply->status == MQRT_REPLY_NONE)
-        mqrt_log_throttled(remoting->env, MQRT_WARN, "cannot reach the name server %s",
-                           mqrt_reply_explain(reply));
-    else if (!state->first_error)
-        state->first_error = mqrt_reply_keep(reply);
-
-    if (state->tries < remoting->namesrv.count) {
-        state->server = next;
-        ask(rpc, remoting, state);
-    } else {
-        state->done(rpc, state->first_error ? state->first_error : reply);
-        free_lookup(state);
-    }
-}
-
-void mqrt_rpc_start_lookup(mqrt_rpc *rpc, mqrt_remoting *remoting, const mqrt_method *method,
-                           const mqrt_frame *request, int64_t timeout_ms, mqrt_rpc_fn *done)
-{
-    lookup *state = MQRT_NEW(lookup);
-    *state = (lookup){.method = method,
-                      .request = mqrt_frame_copy(request),
-                      .timeout_ms = timeout_ms,
-                      .done = done,
-                      .server = remoting->preferred_namesrv};
-    ask(rpc, remoting, state);
-}
-
 /* ---- Brokers ---- */
 
 static mqrt_broker_list read_brokers(mqrt_reply *reply, const mqrt_json *list)
@@ -102,11 +34,12 @@ static void read_cluster(mqrt_reply *reply)
         read_brokers(reply, mqrt_json_get(mqrt_reply_body(reply), "brokerAddrTable"));
 }
 
-void mqrt_rpc_cluster(mqrt_rpc *rpc, mqrt_remoting *remoting, mqrt_rpc_fn *done)
+void mqrt_rpc_cluster_at(mqrt_rpc *rpc, mqrt_target to, const void *request, mqrt_rpc_fn *done)
 {
     static const mqrt_method method = {
         .code = MQRT_REQ_CLUSTER, .content_bytes = sizeof(mqrt_cluster_reply), .read = read_cluster};
-    mqrt_rpc_start_lookup(rpc, remoting, &method, &(mqrt_frame){0}, 0, done);
+    (void)request;
+    mqrt_rpc_start(rpc, to, &method, &(mqrt_frame){0}, done);
 }
 
 /* ---- Routes ---- */
@@ -138,7 +71,7 @@ static int by_broker(const void *a, const void *b)
 }
 
 /* False if the list is empty, is too large, or has a broker without a name or twice. */
-static bool read_queues(const mqrt_reply *reply, const mqrt_json *list, mqrt_route_reply *route)
+static bool read_queues(mqrt_reply *reply, const mqrt_json *list, mqrt_route_reply *route)
 {
     int64_t total = 0;
     MQRT_JSON_EACH (data, list) {
@@ -147,11 +80,8 @@ static bool read_queues(const mqrt_reply *reply, const mqrt_json *list, mqrt_rou
             return false;
         total += MQRT_MAX(MQRT_MAX(queues.readable, queues.writable), 1);
         if (total > MQRT_ROUTE_MAX_QUEUES) {
-            const lookup *state = reply->context.data;
-            mqrt_str topic = mqrt_frame_get(state->request, "topic");
-            mqrt_log_throttled(reply->peer->remoting->env, MQRT_ERROR,
-                               "topic %.*s is past the limit of %d queues", MQRT_STR_ARGS(topic),
-                               MQRT_ROUTE_MAX_QUEUES);
+            reply->failure = mqrt_reply_own(
+                reply, mqrt_format("it is past the limit of %d queues", MQRT_ROUTE_MAX_QUEUES));
             return false;
         }
         MQRT_PUSH(route->queues, queues);
@@ -176,11 +106,91 @@ static void read_route(mqrt_reply *reply)
     mqrt_reply_require(reply, is_valid);
 }
 
-void mqrt_rpc_route(mqrt_rpc *rpc, mqrt_remoting *remoting, const char *topic, mqrt_rpc_fn *done)
+void mqrt_rpc_route_at(mqrt_rpc *rpc, mqrt_target to, const mqrt_topic_request *request, mqrt_rpc_fn *done)
 {
     static const mqrt_method method = {
         .code = MQRT_REQ_ROUTE, .content_bytes = sizeof(mqrt_route_reply), .read = read_route};
     mqrt_frame frame = {0};
-    mqrt_frame_set(&frame, "topic", topic);
-    mqrt_rpc_start_lookup(rpc, remoting, &method, &frame, 0, done);
+    mqrt_frame_set(&frame, "topic", request->topic);
+    mqrt_rpc_start(rpc, to, &method, &frame, done);
+}
+
+/* ---- Asking each name server in turn ---- */
+
+typedef struct lookup {
+    char *topic; /* NULL to ask for the cluster. */
+    mqrt_rpc_fn *done;
+    size_t server, tries;
+    mqrt_reply *first_error;
+} lookup;
+
+static void free_lookup(void *data)
+{
+    lookup *state = data;
+    mqrt_reply_free(state->first_error);
+    free(state->topic);
+    free(state);
+}
+
+static void on_reply(mqrt_rpc *rpc, mqrt_reply *reply);
+
+static void ask(mqrt_rpc *rpc, const mqrt_remoting *remoting, lookup *state)
+{
+    mqrt_target to = {.peer = remoting->namesrv.at[state->server]};
+    state->tries++;
+    if (state->topic)
+        mqrt_rpc_route_at(rpc, to, &(mqrt_topic_request){state->topic}, on_reply);
+    else
+        mqrt_rpc_cluster_at(rpc, to, NULL, on_reply);
+    rpc->context = (mqrt_rpc_context){state, free_lookup};
+}
+
+static void on_reply(mqrt_rpc *rpc, mqrt_reply *reply)
+{
+    mqrt_remoting *remoting = reply->peer->remoting;
+    lookup *state = reply->context.data;
+    size_t next = (state->server + 1) % remoting->namesrv.count;
+    if (reply->status == MQRT_REPLY_DAMAGED && reply->failure)
+        mqrt_log_throttled(remoting->env, MQRT_ERROR, "topic %s is past the limit of %d queues",
+                           state->topic, MQRT_ROUTE_MAX_QUEUES);
+    if (reply->status == MQRT_REPLY_OK || reply->status == MQRT_REPLY_DAMAGED) {
+        remoting->preferred_namesrv = reply->status == MQRT_REPLY_OK ? state->server : next;
+        state->done(rpc, reply);
+        return;
+    }
+
+    reply->context.data = NULL;
+    if (reply->status == MQRT_REPLY_NONE)
+        mqrt_log_throttled(remoting->env, MQRT_WARN, "cannot reach the name server %s",
+                           mqrt_reply_explain(reply));
+    else if (!state->first_error)
+        state->first_error = mqrt_reply_keep(reply);
+
+    if (state->tries < remoting->namesrv.count) {
+        state->server = next;
+        ask(rpc, remoting, state);
+    } else {
+        state->done(rpc, state->first_error ? state->first_error : reply);
+        free_lookup(state);
+    }
+}
+
+static void look_up(mqrt_rpc *rpc, const mqrt_remoting *remoting, const char *topic,
+                    mqrt_rpc_fn *done)
+{
+    lookup *state = MQRT_NEW(lookup);
+    state->topic = topic ? mqrt_strdup(topic) : NULL;
+    state->done = done;
+    state->server = remoting->preferred_namesrv;
+    ask(rpc, remoting, state);
+}
+
+void mqrt_rpc_route(mqrt_rpc *rpc, mqrt_remoting *remoting, const char *topic, mqrt_rpc_fn *done)
+{
+    look_up(rpc, remoting, topic, done);
+}
+
+void mqrt_rpc_cluster(mqrt_rpc *rpc, mqrt_remoting *remoting, mqrt_rpc_fn *done)
+{
+    look_up(rpc, remoting, NULL, done);
 }

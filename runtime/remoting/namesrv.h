@@ -45,4 +45,12 @@ typedef struct mqrt_cluster_reply {
 /* Gives `cluster`: every broker that is registered. */
 void mqrt_rpc_cluster(mqrt_rpc *rpc, mqrt_remoting *remoting, mqrt_rpc_fn *done);
 
+typedef struct mqrt_topic_request {
+    const char *topic;
+} mqrt_topic_request;
+
+/* The same two, from one name server. The second does not use `request`. */
+void mqrt_rpc_route_at(mqrt_rpc *rpc, mqrt_target to, const mqrt_topic_request *request, mqrt_rpc_fn *done);
+void mqrt_rpc_cluster_at(mqrt_rpc *rpc, mqrt_target to, const void *request, mqrt_rpc_fn *done);
+
 #endif

@@ -56,16 +56,22 @@ void mqrt_rpc_stored_offsets(mqrt_rpc *rpc, mqrt_target to,
     rpc->context.data = mqrt_format("%s@%s", request->topic, request->group);
 }
 
+void mqrt_frame_set_reset(mqrt_frame *frame, const mqrt_offset_request *request, int64_t epoch_ms,
+                          bool may_move_forward)
+{
+    mqrt_frame_set(frame, "group", request->group);
+    mqrt_frame_set(frame, "topic", request->topic);
+    mqrt_frame_set_int(frame, "queueId", request->queue_id);
+    mqrt_frame_set_int(frame, "offset", request->offset);
+    mqrt_frame_set_int(frame, "timestamp", epoch_ms);
+    mqrt_frame_set(frame, "isForce", may_move_forward ? "true" : "false");
+}
+
 void mqrt_rpc_reset_queue(mqrt_rpc *rpc, mqrt_target to, const mqrt_offset_request *request,
                           mqrt_rpc_fn *done)
 {
     static const mqrt_method method = {.code = MQRT_REQ_RESET};
     mqrt_frame frame = {0};
-    mqrt_frame_set(&frame, "group", request->group);
-    mqrt_frame_set(&frame, "topic", request->topic);
-    mqrt_frame_set_int(&frame, "queueId", request->queue_id);
-    mqrt_frame_set_int(&frame, "offset", request->offset);
-    mqrt_frame_set_int(&frame, "timestamp", 0);
-    mqrt_frame_set(&frame, "isForce", "true");
+    mqrt_frame_set_reset(&frame, request, 0, true);
     mqrt_rpc_start(rpc, to, &method, &frame, done);
 }

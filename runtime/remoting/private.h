@@ -3,12 +3,13 @@
 #define MQRT_REMOTING_PRIVATE_H
 
 #include "remoting/membership.h"
+#include "remoting/offsets.h"
 #include "remoting/wire/codes.h"
 #include "remoting/wire/json.h"
 
 /* One kind of request. */
 typedef struct mqrt_method {
-    int32_t code; /* 0 leaves the code of the frame as it is. */
+    int32_t code;
     size_t content_bytes;
     /* Fills in the content from the reply's frame, and may change the status. It is called for
      * every frame, errors included. NULL if there is nothing to read. */
@@ -84,11 +85,10 @@ static inline int64_t mqrt_reply_int(const mqrt_reply *reply, const char *field,
     return mqrt_frame_get_int(reply->frame, field, otherwise);
 }
 
-/* ---- namesrv.c ---- */
+/* ---- offsets.c ---- */
 
-/* Sends `request` to each name server in turn. */
-void mqrt_rpc_start_lookup(mqrt_rpc *rpc, mqrt_remoting *remoting, const mqrt_method *method,
-                           const mqrt_frame *request, int64_t timeout_ms, mqrt_rpc_fn *done);
+void mqrt_frame_set_reset(mqrt_frame *frame, const mqrt_offset_request *request, int64_t epoch_ms,
+                          bool may_move_forward);
 
 /* ---- filter.c ---- */
 

@@ -21,6 +21,8 @@ static mqrt_reply_status status_of(const mqrt_frame *frame)
         return MQRT_REPLY_UNSUPPORTED;
     case MQRT_NO_TOPIC:
         return MQRT_REPLY_NO_TOPIC;
+    case MQRT_NO_GROUP:
+        return MQRT_REPLY_NO_GROUP;
     case MQRT_BAD_PARAMETER:
         return MQRT_REPLY_NO_QUEUE;
     case MQRT_NO_OFFSET:
@@ -117,6 +119,7 @@ const char *mqrt_reply_forbidding_setting(const mqrt_reply *reply)
         {"the ", "by broadcast way", "the group has consumeBroadcastEnable=false"},
         {"the ", "is forbidden for topic", "an operator has banned the group from this topic"},
         {"the topic[", "is forbidden", "the topic's permission does not allow reading"},
+        {"the broker[", "sending message is forbidden", "brokerPermission does not allow writing"},
         {"the broker[", "is forbidden", "brokerPermission does not allow reading"},
     };
     if (!reply->frame || reply->frame->code != MQRT_NO_PERMISSION)

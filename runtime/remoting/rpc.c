@@ -62,8 +62,7 @@ void mqrt_rpc_start(mqrt_rpc *rpc, mqrt_target to, const mqrt_method *method, mq
                     mqrt_rpc_fn *done)
 {
     mqrt_remoting *remoting = to.peer->remoting;
-    if (method->code)
-        request->code = method->code;
+    request->code = method->code;
     if (!rpc) {
         request->flag = MQRT_FRAME_ONEWAY;
         mqrt_peer_write(to.peer, request);

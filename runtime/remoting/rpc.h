@@ -28,6 +28,7 @@ typedef enum mqrt_reply_status {
     MQRT_REPLY_THROTTLED,   /* By flow control. This is not worth a log line. */
     MQRT_REPLY_UNSUPPORTED, /* The server does not know this request. */
     MQRT_REPLY_NO_TOPIC,
+    MQRT_REPLY_NO_GROUP,
     MQRT_REPLY_NO_QUEUE,  /* The queue id, or another parameter, is out of range. */
     MQRT_REPLY_NOT_FOUND, /* No such offset, message or assignment, or no member is online. */
     MQRT_REPLY_BAD_FILTER,
@@ -66,6 +67,10 @@ typedef struct mqrt_reply {
         const struct mqrt_pop_reply *pop;
         const struct mqrt_renew_reply *renew;
         const struct mqrt_send_reply *send;
+        const struct mqrt_names_reply *names;
+        const struct mqrt_stats_reply *stats;
+        const struct mqrt_group_settings_reply *group_settings;
+        const struct mqrt_group_ban_reply *group_ban;
     };
 
     /* The rest is private to remoting. */
@@ -114,7 +119,7 @@ void mqrt_reply_free(mqrt_reply *reply);
 /* Why a request failed, for the log. Valid until the next call. */
 const char *mqrt_reply_explain(const mqrt_reply *reply);
 
-/* Which setting made a broker refuse to be read, in words; NULL if the reply names none. */
+/* Which setting made a broker refuse, in words; NULL if the reply names none. */
 const char *mqrt_reply_forbidding_setting(const mqrt_reply *reply);
 
 /* The level at which to log a failure: a refusal needs an operator, so it is an error. */

@@ -35,8 +35,12 @@ void mqrt_send_read(mqrt_reply *reply)
     int code = reply->frame->code;
     if (code == MQRT_FLUSH_TIMEOUT || code == MQRT_NO_REPLICA || code == MQRT_REPLICA_TIMEOUT)
         reply->status = MQRT_REPLY_OK;
-    if (reply->status == MQRT_REPLY_OK)
-        send->log_offset = log_offset_in(mqrt_frame_get(reply->frame, "msgId"));
+    if (reply->status != MQRT_REPLY_OK)
+        return;
+    send->offset_id = mqrt_frame_get(reply->frame, "msgId");
+    send->log_offset = log_offset_in(send->offset_id);
+    send->queue_id = (int32_t)mqrt_reply_int(reply, "queueId", 0);
+    send->queue_offset = mqrt_reply_int(reply, "queueOffset", 0);
 }
 
 void mqrt_send_start(mqrt_rpc *rpc, mqrt_target to, const mqrt_method *method,

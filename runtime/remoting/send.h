@@ -24,6 +24,9 @@ typedef struct mqrt_send_request {
 
 typedef struct mqrt_send_reply {
     int64_t log_offset; /* In the broker's commit log; negative if the broker did not say. */
+    mqrt_str offset_id; /* See mqrt_record_offset_id. */
+    int32_t queue_id;
+    int64_t queue_offset;
 } mqrt_send_reply;
 
 /* Gives `send`. For a delay, it may first ask for the broker's version and its delay levels. */
@@ -45,5 +48,15 @@ typedef struct mqrt_copy_request {
 /* Gives `send`. The broker creates the retry or dead-letter topic if it does not exist. */
 void mqrt_rpc_send_copy(mqrt_rpc *rpc, mqrt_target to, const mqrt_copy_request *request,
                         mqrt_rpc_fn *done);
+
+typedef struct mqrt_redrive_request {
+    const char *group;
+    mqrt_record letter; /* Not a packed one. */
+} mqrt_redrive_request;
+
+/* Copies a dead letter to queue 0 of the group's retry topic, with no delay and a retry count of 0.
+ * Gives `send`. See mqrt_properties_dead_letter and mqrt_features. */
+void mqrt_rpc_redrive(mqrt_rpc *rpc, mqrt_target to, const mqrt_redrive_request *request,
+                      mqrt_rpc_fn *done);
 
 #endif

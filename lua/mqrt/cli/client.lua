@@ -1,21 +1,13 @@
 -- A connection to RocketMQ with no script and no group, for the commands that send and administer.
---
---   local client = require("mqrt.cli.client").open(args) -- Merge `client.flags` into the command's.
---   local reply, err = client:request(nil, 105, { topic = "orders" })
---
--- To have many in flight, start them all, and then await each.
+-- Add `client.flags` to the flags of such a command.
 
 local arguments = require "mqrt.cli.arguments"
 local settings = require "mqrt.config.settings"
 local tasks = require "mqrt.runtime.tasks"
 
-local DEFAULT_TIMEOUT = 5
-
 ---@class mqrt.Client
 ---@field task mqrt.Task
 ---@field settings mqrt.Settings
-local Client = {}
-Client.__index = Client
 
 local client = { flags = {} }
 
@@ -43,45 +35,7 @@ function client.open(args)
     arguments.refuse("%s", err)
   end
   tasks.open_core(task, resolved, require("mqrt.native.system").hostname())
-  return setmetatable({ task = task, settings = resolved }, Client)
-end
-
----Names in a request are those of the wire: see `names.wrap`.
----@param address string? A broker's "host:port"; nil asks the name servers in turn.
----@param code integer
----@param fields? table<string, string|integer|boolean>
----@param body? string
----@param timeout? number
----@return integer call
-function Client:start_request(address, code, fields, body, timeout)
-  return self.task.request(address, code, fields, body, timeout or DEFAULT_TIMEOUT)
-end
-
----Raises if the topic's name or the message is wrong.
----@param topic string Without the namespace.
----@param message mqrt.Outgoing|mqrt.Message|string
----@return integer call
-function Client:start_send(topic, message)
-  return tasks.start_send(self.task, topic, message)
-end
-
----@param call integer
----@return any result An mqrt.Reply, whatever its code; or the id of a message.
----@return string? err Why there is none.
-function Client:await(call)
-  return self.task.await(call)
-end
-
----@return mqrt.Reply?
----@return string? err
-function Client:request(...)
-  return self:await(self:start_request(...))
-end
-
----@return string? id
----@return string? err
-function Client:send(...)
-  return self:await(self:start_send(...))
+  return { task = task, settings = resolved }
 end
 
 return client

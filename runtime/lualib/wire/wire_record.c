@@ -83,12 +83,6 @@ static int decode_records(lua_State *L)
     return 1;
 }
 
-static int is_spent_property(lua_State *L)
-{
-    lua_pushboolean(L, mqrt_property_is_spent(check_str(L, 1)));
-    return 1;
-}
-
 static bool is_property_text(lua_State *L, int index)
 {
     if (lua_type(L, index) != LUA_TSTRING)
@@ -193,6 +187,5 @@ const luaL_Reg mqrt_wire_record_functions[] = {
     {"encode_batch_record", encode_batch_record},
     {"decode_properties", decode_properties},
     {"encode_properties", encode_properties},
-    {"is_spent_property", is_spent_property},
     {0},
 };

@@ -79,6 +79,8 @@ void mqrt_properties_add_int(mqrt_buf *out, const char *name, int64_t value);
 #define MQRT_TOPIC_PROPERTY "MQRT_TOPIC"
 /* Since when, in epoch ms, a retry has been read only by members that do not subscribe to it. */
 #define MQRT_UNCLAIMED_PROPERTY "MQRT_UNCLAIMED_SINCE"
+/* On a redriven copy: the offset id of its dead letter. */
+#define MQRT_DEAD_LETTER_PROPERTY "MQRT_DEAD_LETTER"
 
 /* Whether a copy must leave the property out, since it would be acted on a second time. */
 bool mqrt_property_is_spent(mqrt_str name);

@@ -7,42 +7,19 @@ local names = require "mqrt.config.names"
 local parallel = require "mqrt.cli.admin.parallel"
 local routes = require "mqrt.cli.admin.route"
 local suggest = require "mqrt.config.suggest"
-local wire = require "mqrt.native.wire"
 
 local cluster = {}
 
--- stylua: ignore
-local REQUESTS = {
-  pull = 11, query_offset = 14, commit = 15, members = 38, route = 105, cluster = 106, connections = 203,
-  all_groups = 201, topics = 206, progress = 208, reset = 222, topic_groups = 300, running_info = 307,
-  send = 310, group = 352, group_ban = 353,
-}
+local DEFAULT_TIMEOUT = 5
+local ERROR_TEXT_MAX_BYTES = 300
 
--- stylua: ignore
-cluster.REPLIES = {
-  success = 0, error = 1, forbidden = 16, no_topic = 17, nothing_new = 19, pull_again = 20, offset_moved = 21,
-  no_offset = 22, no_group = 26, offline = 206,
-}
-local REPLIES = cluster.REPLIES
-
-local FIRST_VERSION_5 = 413
-local REMARK_MAX_BYTES = 300
-
--- A broker's settings refuse with the same code as ACL. The remark tells which it was.
-local SETTINGS_THAT_REFUSE = {
-  ["^the topic%[.*%] pulling message is forbidden"] = "the topic's permission forbids reading",
-  ["^the broker%[.*%] %a+ message is forbidden"] = "the broker's brokerPermission forbids it",
-  ["^subscription group no permission"] = "the group has consumeEnable=false",
-}
-
----@class mqrt.Inquiry
----@field request string One of REQUESTS.
----@field to string What it is for, as in "cannot read orders/broker-a/0".
----@field right? string What ACL wants for it.
----@field fields? table<string, any>
----@field body? string
+---@class mqrt.Request
+---@field name mqrt.RequestName
+---@field purpose string Completes an error such as "cannot read orders/broker-a/0".
+---@field right? string The right that ACL requires for it.
+---@field fields? table
 ---@field timeout? number
----@field accept? table<integer, boolean> Codes that are an answer, besides success.
+---@field accept? table<mqrt.ReplyStatus, true> Statuses other than "ok" that are not failures.
 
 ---@class mqrt.Cluster
 ---@field client mqrt.Client
@@ -59,22 +36,6 @@ function cluster.open(args)
   local opened = client.open(args)
   local self = { client = opened, namespace = opened.settings.namespace, readers = {}, silent = {} }
   return setmetatable(self, Cluster)
-end
-
----@param reply mqrt.Reply
----@return string? setting What has refused the request, unless it was ACL.
-local function refusing_setting(reply)
-  for pattern, setting in pairs(SETTINGS_THAT_REFUSE) do
-    if reply.remark:find(pattern) then
-      return setting
-    end
-  end
-end
-
----@param reply mqrt.Reply
----@return boolean
-function cluster.is_refusal(reply)
-  return reply.code == REPLIES.forbidden or reply.remark:find("AclException", 1, true) ~= nil
 end
 
 ---@param name string A topic or group as it was typed.
@@ -95,115 +56,92 @@ function Cluster:label(queue)
   return names.unwrap(self.namespace, names.queue(queue))
 end
 
----@param broker mqrt.Broker? Nil for the name servers.
----@param question mqrt.Inquiry
----@return integer call For `parallel.await`, whose results are for `check`.
-function Cluster:start(broker, question)
-  local address = broker
-    and (broker.address or command.fail("cannot %s: %s is down", question.to, broker.name))
-  return self.client:start_request(
-    address,
-    REQUESTS[question.request],
-    question.fields,
-    question.body,
-    question.timeout
-  )
+---@param server mqrt.Broker Or a name server.
+---@param request mqrt.Request
+---@return integer call For `parallel.await`. Pass its results to `check`.
+function Cluster:start(server, request)
+  if not server.address then
+    command.fail("cannot %s: %s is down", request.purpose, server.name)
+  end
+  return self.client.task.request(request.name, server, request.fields or {}, request.timeout or DEFAULT_TIMEOUT)
 end
 
----@param broker mqrt.Broker?
----@param question mqrt.Inquiry
+---@param request mqrt.Request
+---@param reply mqrt.Reply
+---@return string advice Empty, or starting with a semicolon.
+function Cluster:advise(request, reply)
+  local account = self.client.settings.access_key
+  if reply.setting then
+    return "; " .. reply.setting
+  elseif reply.status ~= "refused" then
+    return ""
+  elseif account then
+    return ("; check the secret key of account %s, and that it has %s"):format(account, request.right)
+  end
+  return "; if it uses ACL, set MQRT_ACCESS_KEY and MQRT_SECRET_KEY"
+end
+
+---Ends the command if the request has failed.
+---@param server mqrt.Broker
+---@param request mqrt.Request
 ---@param reply mqrt.Reply?
 ---@param err string?
----@return mqrt.Reply
-function Cluster:check(broker, question, reply, err)
-  -- A member's answer is passed on with the member's version.
-  if broker and reply and question.request ~= "running_info" then
-    broker.is_5 = reply.version >= FIRST_VERSION_5
+---@return table? content Nil for a status that the request accepts.
+function Cluster:check(server, request, reply, err)
+  if not reply then
+    local what = request.name == "running_info" and "no answer came back through" or "no answer from"
+    return command.fail("cannot %s: %s %s at %s", request.purpose, what, server.name, err)
   end
-  if
-    reply
-    and (
-      reply.code == REPLIES.success
-      or question.accept and question.accept[reply.code] and not cluster.is_refusal(reply)
-    )
-  then
-    return reply
+  server.features = reply.features or server.features
+  if reply.content or request.accept and request.accept[reply.status] then
+    return reply.content
+  elseif reply.status == "damaged" then
+    return command.fail("cannot %s: the reply of %s is damaged", request.purpose, server.name)
   end
-  local server = broker and broker.name or "the name server"
-  if not reply and question.request == "running_info" then
-    return command.fail("cannot %s: no answer came back through %s at %s", question.to, server, err)
-  elseif not reply then
-    return command.fail("cannot %s: no answer from %s at %s", question.to, server, err)
-  end
-  local remark = reply.remark:match("^[^\n]*"):gsub("^[%w.]*Exception: ", ""):gsub(", org%.apache%..*", "")
-  local account, advice = self.client.settings.access_key, ""
-  if refusing_setting(reply) then
-    advice = "; " .. refusing_setting(reply)
-  elseif cluster.is_refusal(reply) then
-    advice = account
-        and ("; check the secret key of account %s, and that it has %s"):format(account, question.right)
-      or "; if it uses ACL, set MQRT_ACCESS_KEY and MQRT_SECRET_KEY"
-  end
+  local words = reply.error_text:match("^[^\n]*"):gsub("^[%w.]*Exception: ", ""):gsub(", org%.apache%..*", "")
   return command.fail(
     "cannot %s: %s answered %d (%s)%s",
-    question.to,
-    server,
-    reply.code,
-    remark:sub(1, REMARK_MAX_BYTES),
-    advice
+    request.purpose,
+    server.name,
+    reply.error_code,
+    words:sub(1, ERROR_TEXT_MAX_BYTES),
+    self:advise(request, reply)
   )
 end
 
----@param broker mqrt.Broker? Nil for the name servers.
----@param question mqrt.Inquiry
----@return mqrt.Reply
-function Cluster:ask(broker, question)
-  return self:check(broker, question, parallel.await(self:start(broker, question)))
-end
-
----Asks, and decodes the body of a success.
----@param broker mqrt.Broker?
----@param question mqrt.Inquiry
----@return table? body Nil for another code that the question accepts.
----@return mqrt.Reply
-function Cluster:ask_json(broker, question)
-  local reply = self:ask(broker, question)
-  local body = reply.code == REPLIES.success and wire.decode_json(reply.body) or nil
-  if reply.code == REPLIES.success and type(body) ~= "table" then
-    command.fail("cannot %s: the reply makes no sense", question.to)
-  end
-  return body, reply
+---@param server mqrt.Broker
+---@param request mqrt.Request
+---@return any content Nil for a status that the request accepts.
+function Cluster:ask(server, request)
+  return self:check(server, request, parallel.await(self:start(server, request)))
 end
 
 ---Asks all name servers, because one that has just started knows only some of the brokers.
----@param question mqrt.Inquiry
----@return table[] bodies Of the successes.
-function Cluster:ask_name_servers(question)
-  local addresses, bodies, failures = {}, {}, {}
+---@param request mqrt.Request
+---@return table[] contents Of the successful replies.
+function Cluster:ask_name_servers(request)
+  local addresses, contents, failures = {}, {}, {}
   for _, address in ipairs(self.client.settings.namesrv) do
     addresses[#addresses + 1] = not self.silent[address] and address or nil
   end
   parallel.each(addresses, function(address)
     local server = { name = "the name server", address = address }
-    local failure, body = command.try(self.ask_json, self, server, question)
-    bodies[#bodies + 1], failures[#failures + 1] = body, failure
+    local failure, content = command.try(self.ask, self, server, request)
+    contents[#contents + 1], failures[#failures + 1] = content, failure
     self.silent[address] = failure and true
   end)
   if #failures == #addresses then
     local were_others_skipped = #addresses < #self.client.settings.namesrv
     self.silent = {}
-    return were_others_skipped and self:ask_name_servers(question) or command.fail("%s", failures[1])
+    return were_others_skipped and self:ask_name_servers(request) or command.fail("%s", failures[1])
   end
-  return bodies
+  return contents
 end
 
 ---@return mqrt.Broker[] brokers By name.
 function Cluster:brokers()
-  local lists, brokers = {}, {}
-  for index, body in ipairs(self:ask_name_servers { request = "cluster", to = "list the brokers" }) do
-    lists[index] = body.brokerAddrTable or {}
-  end
-  for _, broker in pairs(routes.read_brokers(lists)) do
+  local replies, brokers = self:ask_name_servers { name = "cluster_at", purpose = "list the brokers" }, {}
+  for _, broker in pairs(routes.merge_brokers(replies)) do
     brokers[#brokers + 1] = broker
   end
   table.sort(brokers, function(a, b)
@@ -216,12 +154,12 @@ end
 ---@return mqrt.Route? route Nil if there is no such topic.
 function Cluster:find_route(topic)
   local answers = self:ask_name_servers {
-    request = "route",
-    to = "look up the topic " .. self:unwrap(topic),
+    name = "route_at",
+    purpose = "look up the topic " .. self:unwrap(topic),
     fields = { topic = topic },
-    accept = { [REPLIES.no_topic] = true },
+    accept = { no_topic = true },
   }
-  return answers[1] and routes.read(topic, self:unwrap(topic), answers)
+  return answers[1] and routes.merge(topic, self:unwrap(topic), answers)
 end
 
 ---@param topic string
@@ -236,9 +174,9 @@ end
 ---@param name string
 ---@return any never
 function Cluster:fail_unknown(what, name)
-  local _, listing = command.try(self.ask_json, self, nil, { request = "topics", to = "list the topics" })
+  local _, replies = command.try(self.ask_name_servers, self, { name = "topics", purpose = "list the topics" })
   local known, pattern = {}, what == "group" and "^%%RETRY%%(.+)" or ".+"
-  for _, topic in ipairs(listing and listing.topicList or {}) do
+  for _, topic in ipairs(replies and replies[1].names or {}) do
     known[#known + 1] = self:wrap(topic) == topic and self:unwrap(topic):match(pattern) or nil
   end
   local nearest = suggest.nearest(self:unwrap(name), known)

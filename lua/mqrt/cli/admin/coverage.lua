@@ -48,7 +48,7 @@ function coverage.ask_members(gaps, group, topic)
   end
   local function ask(broker, id)
     local info = group:ask_member(broker, id)
-    for name in pairs(coverage.missed_by(info.status or foreign.status(info), registered, topic)) do
+    for name in pairs(coverage.missed_by(info.mqrt_status or foreign.status(info), registered, topic)) do
       local why = ("%s is down: %s of the group %s used it, and the name server no longer lists it"):format(
         name,
         id,
@@ -80,12 +80,12 @@ function coverage.ask_readers(cluster, route)
   if owner then
     return coverage.ask_members(route.gaps, groups.new(cluster, owner))
   end
-  local _, body = command.try(cluster.ask_json, cluster, queue.at, {
-    request = "topic_groups",
-    to = "list the groups of " .. queue.topic,
+  local _, reply = command.try(cluster.ask, cluster, queue.at, {
+    name = "topic_groups",
+    purpose = "list the groups of " .. queue.topic,
     fields = { topic = queue.topic },
   })
-  parallel.each(body and body.groupList or {}, function(name)
+  parallel.each(reply and reply.names or {}, function(name)
     coverage.ask_members(route.gaps, groups.new(cluster, name), queue.topic)
   end)
 end

@@ -8,56 +8,45 @@ local foreign = {}
 local PLATFORM = { "java.", "javax.", "jdk.", "sun.", "org.apache.rocketmq.", "io.netty." }
 
 ---@param connection { language: string }
----@param info table?
+---@param info mqrt.RunningInfo?
 ---@return string
 function foreign.client(connection, info)
   local language = tostring(connection.language):lower():gsub("^%l", string.upper)
   language = language == "Other" and "unknown" or language
-  local version = info and info.properties.PROP_CLIENT_VERSION
+  local version = info and info.client_version
   return version and language .. " " .. version:gsub("^V", ""):gsub("_", ".") or language
 end
 
----@param queue table
----@param popped boolean
+---@param held mqrt.HeldQueue
+---@param is_orderly boolean
 ---@return table
-local function claim_on(queue, popped)
-  return {
-    topic = queue.topic,
-    broker = queue.brokerName,
-    id = queue.queueId,
-    state = "running",
-    popped = popped,
-  }
+local function claim_on(held, is_orderly)
+  local queue = held.queue
+  local claim = { topic = queue.topic, broker = queue.broker, id = queue.id, state = "running", popped = held.popped }
+  if not held.popped then
+    claim.buffered, claim.offset = held.buffered, held.offset >= 0 and held.offset or nil
+    claim.state = held.is_dropped and "handing over" or is_orderly and not held.is_locked and "fenced" or "running"
+  end
+  return claim
 end
 
----The running info in the shape of runtime/core/status.h, as far as it goes.
----@param info table
+---Converts running info to the shape of an mqrt member's status. Some fields stay nil.
+---@param info mqrt.RunningInfo
 ---@return table status
 function foreign.status(info)
-  local properties, subscriptions, queues = info.properties, {}, {}
-  local is_orderly = properties.PROP_CONSUMEORDERLY == "true"
-  for _, given in ipairs(info.subscriptionSet or {}) do
-    if not names.is_retry(given.topic) then
-      local sql = given.expressionType == "SQL92"
-      table.insert(subscriptions, { topic = given.topic, expression = given.subString or "*", sql = sql })
+  local subscriptions, queues = {}, {}
+  for _, filter in ipairs(info.filters) do
+    if not names.is_retry(filter.topic) then
+      table.insert(subscriptions, { topic = filter.topic, expression = filter.expression or "*", sql = filter.sql })
     end
   end
-  for queue, held in pairs(info.mqTable or {}) do
-    local claim = claim_on(queue, false)
-    claim.buffered = held.cachedMsgCount or 0
-    claim.offset = claim.buffered > 0 and held.cachedMsgMinOffset
-      or (held.commitOffset or -1) >= 0 and held.commitOffset
-      or nil
-    claim.state = held.droped and "handing over" or is_orderly and not held.locked and "fenced" or "running"
-    queues[#queues + 1] = claim
-  end
-  for queue in pairs(info.mqPopTable or {}) do
-    queues[#queues + 1] = claim_on(queue, true)
+  for index, held in ipairs(info.queues) do
+    queues[index] = claim_on(held, info.is_orderly)
   end
   return {
-    mode = properties.messageModel and properties.messageModel:lower(),
-    order = properties.PROP_CONSUMEORDERLY and (is_orderly and "queue" or "none"),
-    workers = math.tointeger(properties.PROP_THREADPOOL_CORE_SIZE),
+    mode = info.tells_mode and (info.is_broadcasting and "broadcasting" or "clustering") or nil,
+    order = info.tells_order and (info.is_orderly and "queue" or "none") or nil,
+    workers = info.workers >= 0 and info.workers or nil,
     subscriptions = subscriptions,
     queues = queues,
   }

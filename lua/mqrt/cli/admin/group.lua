@@ -1,14 +1,11 @@
 -- A consumer group, as its brokers and its members tell of it.
 
-local clusters = require "mqrt.cli.admin.cluster"
 local command = require "mqrt.cli.admin.command"
 local json = require "mqrt.native.json"
 local names = require "mqrt.config.names"
 local parallel = require "mqrt.cli.admin.parallel"
 
 local groups = {}
-
-local REPLIES = clusters.REPLIES
 
 -- A member that is alive answers within milliseconds, whatever its handlers are doing.
 local MEMBER_TIMEOUT = 3
@@ -42,125 +39,116 @@ function Group:right(action)
   return ("%s on the group %s"):format(action, self.name)
 end
 
----The broker's `connectionSet`, `subscriptionTable`, `consumeType` and `messageModel`.
 ---@param broker mqrt.Broker
----@return table? connections Nil if no member is connected to it.
+---@return mqrt.ConnectionsReply? connections Nil if no member is connected to it.
 function Group:connections(broker)
-  return (
-    self.cluster:ask_json(broker, {
-      request = "connections",
-      to = "list the members of " .. self.label,
-      right = self:right "Get",
-      fields = { consumerGroup = self.name },
-      accept = { [REPLIES.offline] = true },
-    })
-  )
+  return self.cluster:ask(broker, {
+    name = "connections",
+    purpose = "list the members of " .. self.label,
+    right = self:right "Get",
+    fields = { group = self.name },
+    accept = { not_found = true },
+  })
 end
 
----Less than `connections` tells, for a lesser right.
+---Gives less than `connections`, but needs only the right to consume.
 ---@param broker mqrt.Broker
 ---@return string[] ids
 function Group:member_ids(broker)
-  local body = self.cluster:ask_json(broker, {
-    request = "members",
-    to = "list the members of " .. self.label,
+  local reply = self.cluster:ask(broker, {
+    name = "members",
+    purpose = "list the members of " .. self.label,
     right = self:right "Sub",
-    fields = { consumerGroup = self.name },
-    accept = { [REPLIES.error] = true },
+    fields = { group = self.name },
+    accept = { server_error = true },
   })
-  return body and body.consumerIdList or {}
+  return reply and reply.ids or {}
 end
 
 ---@param broker mqrt.Broker
 ---@param topic? string By default, every topic in which the group has an offset.
----@return table<table, { brokerOffset: integer, consumerOffset: integer }> offsets By queue.
+---@return mqrt.QueueStats[]
 function Group:progress(broker, topic)
-  return assert(self.cluster:ask_json(broker, {
-    request = "progress",
-    to = "read the offsets of " .. self.label,
+  return self.cluster:ask(broker, {
+    name = "consume_stats",
+    purpose = "read the offsets of " .. self.label,
     right = self:right "Get",
-    fields = { consumerGroup = self.name, topic = topic },
-  })).offsetTable or {}
+    fields = { group = self.name, topic = topic },
+  }).queues
 end
 
----A member's running info. An mqrt member's has its `status` (see runtime/core/status.h).
+---@class mqrt.RunningInfo: mqrt.RunningInfoReply
+---@field mqrt_status? table The decoded `status`, which only an mqrt member has.
+
 ---@param broker mqrt.Broker Passes the request on.
 ---@param id string
----@param fields? table More for the member to read.
----@param body? string
----@return table
-function Group:ask_member(broker, id, fields, body)
-  local all = { consumerGroup = self.name, clientId = id, jstackEnable = false, mqrtStatus = true }
-  for name, value in pairs(fields or {}) do
-    all[name] = value
-  end
-  local info = assert(self.cluster:ask_json(broker, {
-    request = "running_info",
-    to = "ask the member " .. id,
+---@param options? { wants_stack?: boolean, resets?: table[] }
+---@return mqrt.RunningInfo
+function Group:ask_member(broker, id, options)
+  options = options or {}
+  local info = self.cluster:ask(broker, {
+    name = "running_info",
+    purpose = "ask the member " .. id,
     right = self:right "Get",
-    fields = all,
-    body = body,
+    fields = {
+      group = self.name,
+      client_id = id,
+      wants_status = true,
+      wants_stack = options.wants_stack,
+      resets = options.resets,
+    },
     timeout = MEMBER_TIMEOUT,
-  }))
-  info.properties = info.properties or {}
-  info.status = info.properties.mqrtStatus and json.decode(info.properties.mqrtStatus)
+  })
+  info.mqrt_status = info.status and json.decode(info.status)
   return info
 end
 
 ---@param queue mqrt.RoutedQueue
----@return integer? offset Nil if none is stored; 4.x may say 0 for that.
+---@return integer? offset Nil if none is stored. RocketMQ 4 may then give 0 instead.
 function Group:offset(queue)
   local reply = self.cluster:ask(queue.at, {
-    request = "query_offset",
-    to = ("read the offset of %s in %s"):format(self.label, self.cluster:label(queue)),
+    name = "query_offset",
+    purpose = ("read the offset of %s in %s"):format(self.label, self.cluster:label(queue)),
     right = self:right "Sub" .. " and the topic " .. queue.topic,
-    fields = {
-      consumerGroup = self.name,
-      topic = queue.topic,
-      queueId = queue.id,
-      setZeroIfNotFound = false,
-    },
-    accept = { [REPLIES.no_offset] = true },
+    fields = { group = self.name, topic = queue.topic, queue_id = queue.id },
+    accept = { not_found = true },
   })
-  return reply.code == REPLIES.success and math.tointeger(reply.fields.offset) or nil
+  return reply and reply.offset
 end
 
----Make the first commit for a topic on a broker alone: others beside it can be lost.
+---Send the first commit for a topic to a broker alone: commits in parallel with it can be lost.
 ---@param queue mqrt.RoutedQueue
 ---@param offset integer
 function Group:commit(queue, offset)
   self.cluster:ask(queue.at, {
-    request = "commit",
-    to = ("store the offset of %s in %s"):format(self.label, self.cluster:label(queue)),
+    name = "commit",
+    purpose = ("store the offset of %s in %s"):format(self.label, self.cluster:label(queue)),
     right = self:right "Sub" .. " and the topic " .. queue.topic,
-    fields = { consumerGroup = self.name, topic = queue.topic, queueId = queue.id, commitOffset = offset },
+    fields = { group = self.name, topic = queue.topic, queue_id = queue.id, offset = offset },
   })
 end
 
----@param broker mqrt.Broker One that has answered before.
----@return table settings
+---@param broker mqrt.Broker
+---@return { forbids_consuming: boolean, forbids_broadcasting: boolean }
 function Group:settings(broker)
-  local body = assert(self.cluster:ask_json(broker, {
-    request = broker.is_5 and "group" or "all_groups",
-    to = "read the settings of " .. self.label,
+  return self.cluster:ask(broker, {
+    name = "group_settings",
+    purpose = "read the settings of " .. self.label,
     right = self:right "Get",
     fields = { group = self.name },
-  }))
-  return broker.is_5 and body or (body.subscriptionGroupTable or {})[self.name] or {}
+  })
 end
 
 ---@param broker mqrt.Broker
 ---@param topic string
 ---@return boolean
 function Group:is_banned(broker, topic)
-  -- Without the field `readable`, this request changes nothing.
-  local body = self.cluster:ask_json(broker, {
-    request = "group_ban",
-    to = "read the bans of " .. self.label,
+  return self.cluster:ask(broker, {
+    name = "group_ban",
+    purpose = "read the bans of " .. self.label,
     right = self:right "Update",
     fields = { group = self.name, topic = topic },
-  })
-  return assert(body).readable == false
+  }).is_banned
 end
 
 ---The group's settings that keep it from reading these queues, as far as the account may see them.
@@ -175,15 +163,16 @@ function Group:obstacles(queues, broadcasts)
   end
   local function check_settings(queue)
     local settings = self:settings(queue.at)
-    if settings.consumeEnable == false then
+    if settings.forbids_consuming then
       add(queue.at, nil, "it has consumeEnable=false; allow it with mqadmin updateSubGroup -s true")
-    elseif broadcasts and settings.consumeBroadcastEnable == false then
+    elseif broadcasts and settings.forbids_broadcasting then
       add(queue.at, nil, "it has consumeBroadcastEnable=false; allow it with mqadmin updateSubGroup -d true")
     end
   end
   local function check_ban(queue)
     local topic = self.cluster:unwrap(queue.topic)
-    if queue.at.is_5 and self:is_banned(queue.at, queue.topic) then
+    local features = queue.at.features
+    if features and features.has_bans and self:is_banned(queue.at, queue.topic) then
       add(queue.at, topic, "an operator has forbidden it to read the topic " .. topic)
     end
   end

@@ -13,8 +13,6 @@ local queues = require "mqrt.cli.admin.queue"
 
 local letters = {}
 
-letters.PROPERTY = "MQRT_DEAD_LETTER"
-
 -- Counting reads no more messages than this from one queue.
 local COUNT_READS_MAX = 5000
 
@@ -29,7 +27,7 @@ end
 ---Moves the mark past a letter.
 ---@param group mqrt.Group
 ---@param queue mqrt.RoutedQueue
----@param letter mqrt.wire.Record
+---@param letter mqrt.StoredMessage
 function letters.mark_past(group, queue, letter)
   group:commit(time_queue(queue), letter.stored_ms)
   group:commit(queue, letter.offset + 1)
@@ -59,7 +57,7 @@ end
 
 ---@param group mqrt.Group
 ---@param broker string
----@param oldest mqrt.wire.Record The oldest letter that matters.
+---@param oldest mqrt.StoredMessage The oldest letter that matters.
 ---@param limit? integer The most messages to read from a queue.
 ---@return table<string, true>? copied The letters that have a copy, by offset id. Nil past the limit.
 function letters.find_copied(group, broker, oldest, limit)
@@ -73,9 +71,8 @@ function letters.find_copied(group, broker, oldest, limit)
       end
       for records, offset in queues.batches(cluster, queue, min, max) do
         for _, record in ipairs(records) do
-          local letter = record.properties[letters.PROPERTY]
-          if letter then
-            copied[letter] = true
+          if record.dead_letter then
+            copied[record.dead_letter] = true
           end
         end
         progress.show("retries searched for earlier copies", offset - min, max - min)

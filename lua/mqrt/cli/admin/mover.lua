@@ -1,20 +1,15 @@
 -- Gets exact offsets to a group's brokers and to its running members, a broker at a time.
 --
--- With no member, a commit is enough. 5.x takes an offset for each queue, and hands it to that
--- queue's next pull. 4.x takes only a time, which it rounds to the nearest message. But asked to move
--- "to the end, and only backwards", it sends the members the stored offsets, so there the targets are
--- committed first. mqrt members are also told directly (see runtime/core/admin.c).
+-- With no member, a commit is enough. A broker that keeps resets (5.x) takes an offset for each queue, and
+-- passes it to that queue's next pull. Any other broker can only send the members its stored offsets, so
+-- there the targets are committed first. mqrt members are also told directly.
 
-local clusters = require "mqrt.cli.admin.cluster"
 local command = require "mqrt.cli.admin.command"
 local interrupt = require "mqrt.cli.admin.interrupt"
-local json = require "mqrt.native.json"
 local names = require "mqrt.config.names"
 local parallel = require "mqrt.cli.admin.parallel"
 
 local mover = {}
-
-local THE_END = -1
 
 -- A member's own commit can come between ours and the broker's reading of it.
 local TRIES = 5
@@ -67,13 +62,11 @@ function Mover:meet(site, id)
   end
   self.members[#self.members + 1], self.statuses[id] = id, false
   local _, info = command.try(self.group.ask_member, self.group, site, id)
-  if
-    info
-    and (info.status and info.status.mode or info.properties.messageModel or ""):lower() == "broadcasting"
-  then
+  local status = info and info.mqrt_status
+  if status and status.mode == "broadcasting" or info and info.is_broadcasting then
     command.fail("cannot reset %s: it broadcasts, so each member keeps its own offsets", self.group.label)
   end
-  self.statuses[id] = info and info.status or false
+  self.statuses[id] = status or false
 end
 
 ---@param site mqrt.MovedBroker
@@ -89,19 +82,15 @@ end
 ---@return table<integer, integer> offsets Those that the broker has given out, by queue id.
 function Mover:ask_broker(move)
   local group, offsets = self.group, {}
-  local body = group.cluster:ask_json(move.at, {
-    request = "reset",
-    to = ("reset %s in %s"):format(group.label, group.cluster:label(move)),
+  local reply = group.cluster:ask(move.at, {
+    name = "reset_group",
+    purpose = ("reset %s in %s"):format(group.label, group.cluster:label(move)),
     right = group:right "Update" .. " and the topic " .. move.topic,
-    accept = { [clusters.REPLIES.offline] = true },
-    -- stylua: ignore
-    fields = {
-      group = group.name, topic = move.topic, queueId = move.id, offset = move.to,
-      timestamp = THE_END, isForce = false,
-    },
+    fields = { group = group.name, topic = move.topic, queue_id = move.id, offset = move.to },
+    accept = { not_found = true },
   })
-  for queue, offset in pairs(body and body.offsetTable or {}) do
-    offsets[queue.queueId] = offset
+  for _, stats in ipairs(reply and reply.queues or {}) do
+    offsets[stats.queue.id] = stats.offset
   end
   return offsets
 end
@@ -145,15 +134,14 @@ end
 ---@param site mqrt.MovedBroker
 ---@param id string
 function Mover:tell_member(site, id)
-  local generations, offsets = {}, {}
+  local generations, resets = {}, {}
   for _, queue in ipairs(self.statuses[id].queues) do
     generations[names.queue(queue)] = queue.generation
   end
   for index, move in ipairs(site.moves) do
-    offsets[index] = { topic = move.topic, brokerName = move.broker, queueId = move.id, offset = move.to }
-    offsets[index].generation = generations[names.queue(move)]
+    resets[index] = { queue = move, offset = move.to, generation = generations[names.queue(move)] or -1 }
   end
-  self.group:ask_member(site, id, { mqrtReset = true }, json.encode { offsetTable = offsets })
+  self.group:ask_member(site, id, { resets = resets })
 end
 
 ---@param site mqrt.MovedBroker
@@ -171,7 +159,7 @@ end
 function Mover:move_offline(site)
   self:commit(site)
   -- 5.x ignores commits to a queue whose last reset no member has heard of yet.
-  parallel.each(site.is_5 and site.moves or {}, function(move)
+  parallel.each(site.features.keeps_resets and site.moves or {}, function(move)
     if self.group:offset(move) ~= move.to then
       self:ask_broker(move)
     end
@@ -184,10 +172,10 @@ function Mover:move(site)
   if #site.members == 0 then
     self:move_offline(site)
     return true
-  elseif site.is_5 and self:reset_on_broker(site) then
+  elseif site.features.keeps_resets and self:reset_on_broker(site) then
     return self:tell_members(site)
   end
-  local all_mqrt = not site.is_5
+  local all_mqrt = not site.features.keeps_resets
   for _, id in ipairs(site.members) do
     all_mqrt = all_mqrt and self.statuses[id] ~= false
   end

@@ -1,19 +1,13 @@
 -- Reading a queue without consuming it. Bounds and times are found by pulls too: those need no
 -- right but Sub, and 4.x's own search by time may land before the time.
 
-local clusters = require "mqrt.cli.admin.cluster"
 local command = require "mqrt.cli.admin.command"
 local groups = require "mqrt.cli.admin.group"
 local mover = require "mqrt.cli.admin.mover"
 local parallel = require "mqrt.cli.admin.parallel"
-local wire = require "mqrt.native.wire"
 
 local queues = {}
 
-local REPLIES = clusters.REPLIES
-local NO_MESSAGES =
-  { [REPLIES.nothing_new] = true, [REPLIES.pull_again] = true, [REPLIES.offset_moved] = true }
-local MAY_HOLD, HAS_FILTER = 2, 4
 local BATCH = 32
 local HOLD_MS, HELD_TIMEOUT = 15000, 30
 
@@ -32,7 +26,7 @@ local NO_TAG = "mqrt-no-such-tag"
 ---@field hold? boolean At the end of the queue, waits a while for a message.
 
 ---@class mqrt.Pulled
----@field records mqrt.wire.Record[]
+---@field records mqrt.StoredMessage[]
 ---@field next integer Where to pull next.
 ---@field min integer
 ---@field max integer The next offset to be written.
@@ -45,7 +39,7 @@ local NO_TAG = "mqrt-no-such-tag"
 local function pass_reset_on(cluster, queue, offset)
   local group = groups.new(cluster, cluster.readers[queue.topic] or USUAL_READER)
   local move = { topic = queue.topic, broker = queue.broker, id = queue.id, to = offset }
-  move.at = { name = queue.broker, address = queue.at.address, is_5 = true }
+  move.at = { name = queue.broker, address = queue.at.address, has_master = queue.at.has_master }
   local failure, told_at_once = command.try(function()
     return mover.new(group, { move }):run()
   end)
@@ -74,48 +68,39 @@ end
 ---@return fun(): mqrt.Pulled await
 function queues.start_pull(cluster, queue, offset, options)
   local reader = cluster.readers[queue.topic] or USUAL_READER
-  local question = {
-    request = "pull",
-    to = "read " .. cluster:label(queue),
+  local request = {
+    name = "pull",
+    purpose = "read " .. cluster:label(queue),
     right = ("Sub on the topic %s and on the group %s"):format(queue.topic, reader),
-    accept = NO_MESSAGES,
     timeout = options.hold and HELD_TIMEOUT or nil,
-    -- stylua: ignore
     fields = {
-      consumerGroup = reader, topic = queue.topic, queueId = queue.id, queueOffset = offset,
-      maxMsgNums = options.count or BATCH, sysFlag = HAS_FILTER | (options.hold and MAY_HOLD or 0),
-      commitOffset = 0, suspendTimeoutMillis = options.hold and HOLD_MS or 0,
-      subscription = options.tags or "*", expressionType = "TAG", subVersion = 0,
+      group = reader,
+      filter = { topic = queue.topic, expression = options.tags or "*" },
+      queue_id = queue.id,
+      offset = offset,
+      count = options.count or BATCH,
+      hold_ms = options.hold and HOLD_MS or 0,
     },
   }
-  local call = cluster:start(queue.at, question)
+  local call = cluster:start(queue.at, request)
 
   return function()
     local reply, err = parallel.await(call)
-    local is_refused = reply and (clusters.is_refusal(reply) or reply.code == REPLIES.no_group)
+    local is_refused = reply and (reply.status == "refused" or reply.status == "no_group")
     -- With ACL, 5.5 lets a retry topic be read only under the name of its own group.
     local spare = queue.topic:match "^%%RETRY%%(.+)" or cluster.spare_reader or reader
     if is_refused and reader ~= spare then
       cluster.readers[queue.topic] = spare
       return queues.pull(cluster, queue, offset, options)
     end
-    reply = cluster:check(queue.at, question, reply, err)
-    local records, damage = wire.decode_records(reply.body)
-    local fields = reply.fields
-    local next, min, max =
-      tonumber(fields.nextBeginOffset), tonumber(fields.minOffset), tonumber(fields.maxOffset)
-    if not (records and next and min and max) then
-      return command.fail("cannot %s at %d: %s", question.to, offset, damage or "the reply makes no sense")
-    end
-    if reply.remark == "OFFSET_RESET" then
-      pass_reset_on(cluster, queue, next --[[@as integer]])
+    local pulled = assert(cluster:check(queue.at, request, reply, err))
+    if not pulled.records or pulled.min < 0 then
+      command.fail("cannot %s at %d: the reply of %s is damaged", request.purpose, offset, queue.broker)
+    elseif pulled.result == "reset" then
+      pass_reset_on(cluster, queue, pulled.next)
       return queues.pull(cluster, queue, offset, options)
     end
-    -- A pull from the middle of a packed batch gets the whole batch.
-    while records[1] and records[1].offset < offset do
-      table.remove(records, 1)
-    end
-    return { records = records, next = next, min = min, max = max }
+    return pulled
   end
 end
 
@@ -168,7 +153,7 @@ end
 ---@param from integer
 ---@param to integer
 ---@param tags? string
----@return fun(): mqrt.wire.Record[]?, integer? iterator Gives a list, maybe empty, and the offset after it.
+---@return fun(): mqrt.StoredMessage[]?, integer? iterator Gives a list, maybe empty, and the offset after it.
 function queues.batches(cluster, queue, from, to, tags)
   local function start()
     return from < to and queues.start_pull(cluster, queue, from, { tags = tags })

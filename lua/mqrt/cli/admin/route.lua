@@ -1,17 +1,15 @@
--- Where a topic's messages are, and what keeps any of them from being read. It follows the rules of
--- runtime/core/route.c, so that a command sees the queues and the replica that the members use.
+-- Where a topic's messages are, and why any of them cannot be read. It merges the replies of all
+-- name servers.
 
 local names = require "mqrt.config.names"
 
 local routes = {}
 
-local PERM_READ, PERM_WRITE = 4, 2
-
 ---@class mqrt.Broker
 ---@field name string
 ---@field address string? Its master's; without one, a replica's.
 ---@field has_master boolean
----@field is_5? boolean Whether it runs RocketMQ 5. Known once it has answered.
+---@field features? mqrt.Features Known once it has answered.
 
 ---@class mqrt.RoutedQueue: mqrt.Queue
 ---@field at mqrt.Broker
@@ -26,19 +24,16 @@ local PERM_READ, PERM_WRITE = 4, 2
 ---@field queues mqrt.RoutedQueue[] Those that can be read, sorted.
 ---@field gaps mqrt.Gap[]
 
----Each broker at its lowest id, which is 0 for a master.
----@param lists table[] The descriptions of brokers, from each name server.
+---A name server that knows a broker's master wins over one that knows only a replica.
+---@param replies { brokers: mqrt.BrokerData[] }[]
 ---@return table<string, mqrt.Broker> brokers By name.
-function routes.read_brokers(lists)
-  local brokers, lowest = {}, {}
-  for _, list in ipairs(lists) do
-    for _, data in pairs(list) do
-      local name = data.brokerName
-      for key, address in pairs(data.brokerAddrs or {}) do
-        local id = tonumber(key) or math.huge
-        if id < (lowest[name] or math.huge) then
-          lowest[name], brokers[name] = id, { name = name, address = address, has_master = id == 0 }
-        end
+function routes.merge_brokers(replies)
+  local brokers = {}
+  for _, reply in ipairs(replies) do
+    for _, data in ipairs(reply.brokers) do
+      local known, has_master = brokers[data.name], data.master ~= nil
+      if not known or has_master and not known.has_master then
+        brokers[data.name] = { name = data.name, address = data.master or data.replica, has_master = has_master }
       end
     end
   end
@@ -46,38 +41,37 @@ function routes.read_brokers(lists)
 end
 
 ---@param label string The topic as it is shown.
----@param data table One broker's entry in the route.
+---@param data mqrt.QueueData
 ---@param is_static boolean
 ---@return integer readable How many of its queues can be read.
 ---@return string? why_not_all
 local function count_readable(label, data, is_static)
-  local where, readable = ("the topic %s on %s"):format(label, data.brokerName), data.readQueueNums
+  local where, readable = ("the topic %s on %s"):format(label, data.broker), data.readable
   if is_static then
     return 0, where .. " is a static topic, which mqrt cannot read"
-  elseif data.perm & PERM_READ == 0 then
-    local cure = "allow it with mqadmin updateTopicPerm -p 6, or in the broker's brokerPermission"
-    return 0, ("%s has permission %d, which forbids reading; %s"):format(where, data.perm, cure)
-  elseif readable == 0 or data.perm & PERM_WRITE ~= 0 and data.writeQueueNums > readable then
+  elseif not data.allows_reading then
+    local advice = "allow it with mqadmin updateTopicPerm -p 6, or in the broker's brokerPermission"
+    return 0, ("%s has permission %d, which forbids reading; %s"):format(where, data.permission, advice)
+  elseif readable == 0 or data.writable > readable then
     local why = "%s has %d write queues and %d read queues; raise readQueueNums with mqadmin updateTopic -r"
-    return readable, why:format(where, data.writeQueueNums, readable)
+    return readable, why:format(where, data.write_queues, readable)
   end
   return readable
 end
 
 ---@param topic string As the wire has it.
 ---@param label string As it is shown.
----@param answers table[] The route from each name server that has one.
+---@param replies mqrt.RouteReply[] From each name server that has the topic.
 ---@return mqrt.Route
-function routes.read(topic, label, answers)
-  local lists, entries, is_static = {}, {}, false
-  for index, answer in ipairs(answers) do
-    lists[index], is_static =
-      answer.brokerDatas or {}, is_static or next(answer.topicQueueMappingByBroker or {}) ~= nil
-    for _, data in ipairs(answer.queueDatas or {}) do
-      entries[data.brokerName] = entries[data.brokerName] or data
+function routes.merge(topic, label, replies)
+  local entries, is_static = {}, false
+  for _, reply in ipairs(replies) do
+    is_static = is_static or reply.is_static
+    for _, data in ipairs(reply.queues) do
+      entries[data.broker] = entries[data.broker] or data
     end
   end
-  local brokers, queues, gaps = routes.read_brokers(lists), {}, {}
+  local brokers, queues, gaps = routes.merge_brokers(replies), {}, {}
   for name, data in pairs(entries) do
     local at = brokers[name] or { name = name, has_master = false }
     local readable, why = count_readable(label, data, is_static)

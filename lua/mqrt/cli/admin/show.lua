@@ -7,11 +7,11 @@ local wire = require "mqrt.native.wire"
 
 local show = {}
 
----@param record mqrt.wire.Record
+---@param record mqrt.StoredMessage
 ---@return string[]
 function show.keys(record)
   local keys = json.array {}
-  for key in (record.properties.KEYS or ""):gmatch "[^ ]+" do
+  for key in (record.keys or ""):gmatch "[^ ]+" do
     keys[#keys + 1] = key
   end
   return keys
@@ -26,23 +26,22 @@ end
 ---given as `body_hex`; one that cannot be decompressed gives `error` instead.
 ---@param namespace string?
 ---@param queue mqrt.Queue
----@param record mqrt.wire.Record
+---@param record mqrt.StoredMessage
 ---@return table
 function show.message(namespace, queue, record)
   local body, err = wire.decompress(record.body, record.sys_flag)
-  local properties = record.properties
   return {
-    topic = names.unwrap(namespace, properties.MQRT_TOPIC or properties.RETRY_TOPIC or queue.topic),
+    topic = names.unwrap(namespace, record.retried_topic or queue.topic),
     queue = { topic = names.unwrap(namespace, queue.topic), broker = queue.broker, id = queue.id },
     offset = record.offset,
     id = record.id,
-    tag = properties.TAGS,
+    tag = record.tag,
     keys = show.keys(record),
-    sharding_key = properties.__SHARDINGKEY,
-    properties = properties,
+    sharding_key = record.sharding_key,
+    properties = record.properties,
     retries = record.retries,
     born_ms = record.born_ms,
-    born_host = properties.MQRT_BORN_HOST or record.born_host,
+    born_host = record.first_born_host or record.born_host,
     stored_ms = record.stored_ms,
     body = body,
     body_hex = body and not utf8.len(body) and body:gsub(".", hex) or nil,

@@ -60,10 +60,11 @@ end
 ---@param broker mqrt.Broker
 ---@param topic string? One in which the group has no offset, if given.
 function Survey:read_offsets(broker, topic)
-  for name, offsets in pairs(self.group:progress(broker, topic)) do
+  for _, stats in ipairs(self.group:progress(broker, topic)) do
+    local name = stats.queue
     if name.topic ~= self.group.dead_topic then
-      local queue = self:queue(name.topic, name.brokerName, name.queueId)
-      queue.max, queue.offset = offsets.brokerOffset, not topic and offsets.consumerOffset or nil
+      local queue = self:queue(name.topic, name.broker, name.id)
+      queue.max, queue.offset = stats.max, not topic and stats.offset or nil
       self.topics[name.topic] = true
     end
   end
@@ -71,16 +72,16 @@ end
 
 ---@param broker mqrt.Broker
 function Survey:read_connections(broker)
-  local found = self.group:connections(broker) or {}
-  for _, connection in ipairs(found.connectionSet or {}) do
-    local by_broker = self.listed[connection.clientId] or {}
+  local found = self.group:connections(broker) or { members = {}, filters = {}, is_broadcasting = false }
+  for _, connection in ipairs(found.members --[[@as table[] ]]) do
+    local by_broker = self.listed[connection.client_id] or {}
     connection.count = (by_broker[broker.name] or { count = 0 }).count + 1
-    self.listed[connection.clientId], by_broker[broker.name] = by_broker, connection
+    self.listed[connection.client_id], by_broker[broker.name] = by_broker, connection
   end
-  for topic in pairs(found.subscriptionTable or {}) do
-    self.topics[topic] = true
+  for _, filter in ipairs(found.filters) do
+    self.topics[filter.topic] = true
   end
-  self.picture.broadcasting = self.picture.broadcasting or found.messageModel == "BROADCASTING"
+  self.picture.broadcasting = self.picture.broadcasting or found.is_broadcasting
 end
 
 ---@return table<string, string> failures By broker.
@@ -117,10 +118,10 @@ end
 function Survey:ask_member(member)
   local broker, connection = self:way_to(member.id)
   local failure, info = command.try(self.group.ask_member, self.group, broker, member.id)
-  member.address, member.error, member.is_mqrt = connection.clientAddr, failure, info and info.status ~= nil
-  member.client = member.is_mqrt and info.properties.PROP_CLIENT_VERSION or foreign.client(connection, info)
+  member.address, member.error, member.is_mqrt = connection.address, failure, info and info.mqrt_status ~= nil
+  member.client = member.is_mqrt and info.client_version or foreign.client(connection, info)
   if info then
-    local status = info.status or foreign.status(info)
+    local status = info.mqrt_status or foreign.status(info)
     for name in pairs(coverage.missed_by(status, self.registered)) do
       self.missed[name] = true
     end
@@ -129,7 +130,7 @@ function Survey:ask_member(member)
     -- Java's older pull consumer keeps no table of its queues.
     member.tells_queues = member.is_mqrt
       or #claims > 0
-      or info.properties.PROP_CONSUME_TYPE ~= "CONSUME_ACTIVELY"
+      or not info.is_polled
     for _, subscription in ipairs(member.subscriptions) do
       self.topics[self.cluster:wrap(subscription.topic)] = true
     end
@@ -206,14 +207,14 @@ function Survey:look_again(member)
     return
   end
   parallel.sleep(SECOND_LOOK_DELAY)
-  local info = self.group:ask_member(self:way_to(member.id), member.id, { jstackEnable = true })
+  local info = self.group:ask_member(self:way_to(member.id), member.id, { wants_stack = true })
   for _, claim in ipairs(foreign.status(info).queues) do
     local queue = suspects[self.cluster:label(claim)]
     if queue and claim.offset == queue.offset then
       queue.state, queue.stuck = "not moving", true
     end
   end
-  local frames = foreign.busy_at(info.jstack or "", self.group.name)
+  local frames = foreign.busy_at(info.stack or "", self.group.name)
   member.busy_at = frames[1] and frames
 end
 

@@ -11,14 +11,8 @@ local parallel = require "mqrt.cli.admin.parallel"
 local progress = require "mqrt.cli.admin.progress"
 local queues = require "mqrt.cli.admin.queue"
 local text = require "mqrt.cli.admin.text"
-local wire = require "mqrt.native.wire"
 
-local COMPRESSION_FLAGS = 0x701
-local NO_MAXIMUM = 0x7FFFFFFF
 local LANDING_LOOKS, LANDING_PAUSE = 500, 0.02
-
--- Stored, though less durably than the broker is set to.
-local STORED = { [10] = true, [11] = true, [12] = true }
 
 local BOUNCE_ADVICE = "Stop the members, redrive, and start them again"
 
@@ -28,7 +22,7 @@ local BOUNCE_ADVICE = "Stop the members, redrive, and start them again"
 ---@field mark integer Every letter before this has been given back.
 ---@field sent integer
 ---@field earlier integer Letters in the range that an earlier run gave back.
----@field receipt table<string, string>? For the latest copy, until that has been seen.
+---@field receipt mqrt.SendReply? For the latest copy, until that has been seen.
 
 ---@class (private) mqrt.Redrive
 ---@field group mqrt.Group
@@ -49,11 +43,11 @@ function Redrive:check_members(broker)
   local group = self.group
   parallel.each(group:member_ids(broker), function(id)
     local _, info = command.try(group.ask_member, group, broker, id)
-    local reads_retries = not info or #(info.subscriptionSet or {}) == 0
-    for _, subscription in ipairs(info and info.subscriptionSet or {}) do
+    local reads_retries = not info or #info.filters == 0
+    for _, subscription in ipairs(info and info.filters or {}) do
       reads_retries = reads_retries or subscription.topic == group.retry_topic
     end
-    if info and broker.is_5 and info.properties.PROP_CONSUMEORDERLY == "true" then
+    if info and info.is_orderly and broker.features.locks_block_retries then
       local why =
         "%s is orderly, and while %s holds its queues RocketMQ 5 sends the letters straight back. %s"
       command.fail(why, group.label, id, BOUNCE_ADVICE)
@@ -108,31 +102,15 @@ function Redrive:prepare()
 end
 
 ---@param queue mqrt.DeadQueue
----@param letter mqrt.wire.Record
----@return table<string, string> receipt
+---@param letter mqrt.StoredMessage
+---@return mqrt.SendReply receipt
 function Redrive:send(queue, letter)
-  local group, properties = self.group, letter.properties
-  for name, value in pairs(properties) do
-    properties[name] = not wire.is_spent_property(name) and value or nil
-  end
-  if letter.body == "" then
-    -- 5.x refuses an empty body, unless it is compressed.
-    letter.body, letter.sys_flag = wire.compress("zlib", "")
-  end
-  properties.UNIQ_KEY, properties[letters.PROPERTY] = letter.id, letter.offset_id
   return self.cluster:ask(queue.at, {
-    request = "send",
-    to = ("give back %s at %d"):format(self.cluster:label(queue), letter.offset),
-    right = group:right "Sub",
-    accept = STORED,
-    body = letter.body,
-    -- stylua: ignore
-    fields = {
-      a = group.name, b = group.retry_topic, c = "TBW102", d = 1, e = 0,
-      f = letter.sys_flag & COMPRESSION_FLAGS, g = letter.born_ms, h = letter.user_flag,
-      i = wire.encode_properties(properties), j = 0, l = NO_MAXIMUM,
-    },
-  }).fields
+    name = "redrive",
+    purpose = ("give back %s at %d"):format(self.cluster:label(queue), letter.offset),
+    right = self.group:right "Sub",
+    fields = { group = self.group.name, letter = letter.bytes },
+  })
 end
 
 ---Waits until the latest copy can be read, and says whether 5.x has put it among the dead letters. It does
@@ -143,10 +121,10 @@ function Redrive:await_copy(queue)
   local receipt = assert(queue.receipt)
   queue.receipt = nil
   local function has_copy(topic)
-    local where = { topic = topic, broker = queue.broker, id = tonumber(receipt.queueId), at = queue.at }
+    local where = { topic = topic, broker = queue.broker, id = receipt.queue_id, at = queue.at }
     local record =
-      queues.pull(self.cluster, where, math.tointeger(receipt.queueOffset) or 0, { count = 1 }).records[1]
-    return record ~= nil and record.offset_id == receipt.msgId
+      queues.pull(self.cluster, where, receipt.queue_offset, { count = 1 }).records[1]
+    return record ~= nil and record.offset_id == receipt.offset_id
   end
   for _ = 1, LANDING_LOOKS do
     if has_copy(self.group.retry_topic) then
@@ -167,10 +145,10 @@ end
 
 ---One at a time, so that the group gets them in the order in which they died.
 ---@param queue mqrt.DeadQueue
----@param batch mqrt.wire.Record[]
+---@param batch mqrt.StoredMessage[]
 ---@param copied table<string, true>
 function Redrive:give_back(queue, batch, copied)
-  local passed, is_checked, has_bounced = nil, not queue.at.is_5, false
+  local passed, is_checked, has_bounced = nil, not queue.at.features.locks_block_retries, false
   for _, letter in ipairs(batch) do
     if interrupt.signal() then
       break

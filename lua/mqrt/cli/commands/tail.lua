@@ -29,8 +29,8 @@ local ENOUGH = {}
 ---@class (private) mqrt.TailedQueue: mqrt.RoutedQueue
 ---@field offset integer The next to be printed, once what was stored has been.
 ---@field seen_ms integer? When the latest message that is known to come before `offset` was stored.
----@field batches fun(): mqrt.wire.Record[]?
----@field records mqrt.wire.Record[]
+---@field batches fun(): mqrt.StoredMessage[]?
+---@field records mqrt.StoredMessage[]
 ---@field index integer Of the next in `records`.
 
 ---@class (private) mqrt.Tail
@@ -47,10 +47,10 @@ local Tail = {}
 Tail.__index = Tail
 
 ---@param queue mqrt.Queue
----@param record mqrt.wire.Record
+---@param record mqrt.StoredMessage
 function Tail:print(queue, record)
   local args = self.args
-  if not wire.tags_match(args.tag or "*", record.properties.TAGS) then
+  if not wire.tags_match(args.tag or "*", record.tag) then
     return
   end
   local message = show.message(self.cluster.namespace, queue, record)

@@ -1,10 +1,8 @@
--- Keeps lag true. The core learns where a queue ends only from a pull, and a queue that is paused or
+-- Keeps the lag metrics correct. The core learns where a queue ends only from a pull, and a queue that is paused or
 -- stuck stops pulling; so for such queues a scrape asks the broker, once for each topic.
 
 local names = require "mqrt.config.names"
-local wire = require "mqrt.native.wire"
 
-local TOPIC_STATS = 202
 local TIMEOUT_SECONDS = 1
 
 ---@class mqrt.Backlog
@@ -19,7 +17,7 @@ local TIMEOUT_SECONDS = 1
 local Gauge = {}
 Gauge.__index = Gauge
 
----A running queue with nothing in hand has a long poll open, which tells of any new message at once.
+---A running queue with no buffered message has a long poll open, which reports a new message at once.
 local function may_be_stale(queue)
   return queue.max and (queue.state ~= "running" or queue.head)
 end
@@ -36,25 +34,13 @@ function Gauge:ask(status)
     for _, queue in ipairs(group.queues) do
       local key, address = queue.topic .. "/" .. queue.broker, addresses[queue.broker]
       if address and may_be_stale(queue) and not asked[key] then
-        local call = task.request(address, TOPIC_STATS, { topic = queue.topic }, nil, TIMEOUT_SECONDS)
+        local broker = { name = queue.broker, address = address }
+        local call = task.request("topic_stats", broker, { topic = queue.topic }, TIMEOUT_SECONDS)
         asked[key] = { broker = queue.broker, topic = queue.topic, call = call }
       end
     end
   end
   return asked
-end
-
----@param asked { broker: string, topic: string }
----@param body string
----@param ends table<string, { max: integer, newest_ms: integer? }>
-local function read_ends(asked, body, ends)
-  for queue, stats in pairs(wire.decode_json(body).offsetTable) do
-    local newest_ms = math.tointeger(stats.lastUpdateTimestamp)
-    ends[names.queue { topic = asked.topic, broker = asked.broker, id = queue.queueId }] = {
-      max = assert(math.tointeger(stats.maxOffset)),
-      newest_ms = newest_ms ~= 0 and newest_ms or nil,
-    }
-  end
 end
 
 ---@param status table
@@ -63,12 +49,15 @@ function Gauge:fetch_ends(status)
   local ends = {}
   for _, asked in pairs(self:ask(status)) do
     local reply = self.supervisor.task.await(asked.call)
-    local understood = reply and reply.code == 0 and pcall(read_ends, asked, reply.body, ends)
-    if reply and not understood and not self.warned[asked.broker] then
+    for _, stats in ipairs(reply and reply.content and reply.content.queues or {}) do
+      local name = names.queue { topic = asked.topic, broker = asked.broker, id = stats.queue.id }
+      ends[name] = { max = stats.max, newest_ms = stats.newest_ms ~= 0 and stats.newest_ms or nil }
+    end
+    if reply and not reply.content and not self.warned[asked.broker] then
       self.warned[asked.broker] = true
       local text =
         "%s does not tell where %s ends, so the lag of a paused or stuck queue may read too low: %s"
-      local why = reply.code == 0 and "its reply cannot be read" or reply.remark
+      local why = reply.status == "damaged" and "its reply cannot be read" or reply.error_text
       self.supervisor.task.log("warn", text:format(asked.broker, asked.topic, why))
     end
   end
@@ -82,7 +71,7 @@ end
 local function backlog_of(queue, told, before)
   local earlier = before and before.offset == queue.offset and before or nil
   local max = math.max(queue.max, (told or earlier or queue).max)
-  -- Of a message that has not been pulled, all we know is that it is no newer than the newest was.
+  -- A message that has not been pulled is at least as old as the queue's newest message.
   local since_ms = queue.head and queue.head.stored_ms
     or earlier and earlier.since_ms
     or told and told.newest_ms

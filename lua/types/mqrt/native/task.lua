@@ -339,20 +339,13 @@ function PolicyJob:start_at(position) end
 -- Calls; see runtime/core/call.h. A call belongs to the fiber that started it, or that last awaited it. It is
 -- abandoned when that fiber ends.
 
----@class mqrt.Reply
----@field code integer
----@field version integer
----@field remark string
----@field fields table<string, string>
----@field body string
-
----@param address string?
----@param code integer
----@param fields table<string, string|integer|boolean>?
----@param body string?
+---Awaiting the call gives an mqrt.Reply whatever its status, or nil and why there is no reply.
+---@param name mqrt.RequestName
+---@param server { address: string?, name: string }
+---@param request table
 ---@param timeout number
 ---@return integer call
-function task.request(address, code, fields, body, timeout) end
+function task.request(name, server, request, timeout) end
 
 ---@param topic string
 ---@param message mqrt.Outgoing|mqrt.Message|string

@@ -1,6 +1,6 @@
 ---@meta mqrt.native.wire
 
----RocketMQ's formats, for admin commands and specs. Misuse raises; damaged input gives `nil, err`.
+---RocketMQ's formats, for mqrt.testing and specs. Misuse raises; damaged input gives `nil, err`.
 local wire = {}
 
 ---@class mqrt.wire.Frame
@@ -89,11 +89,6 @@ function wire.decode_properties(bytes) end
 ---@param properties table<string, string>
 ---@return string
 function wire.encode_properties(properties) end
-
----Whether a copy of a message must leave the property out, since it would be acted on a second time.
----@param name string
----@return boolean
-function wire.is_spent_property(name) end
 
 ---@param codec "zlib"|"lz4"|"zstd"
 ---@param plain string
