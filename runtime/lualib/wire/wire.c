@@ -15,6 +15,8 @@ static int close_scratch(lua_State *L)
 
 mqrt_buf *mqrt_wire_scratch(lua_State *L)
 {
+    /* In Lua 5.4.4, lua_settop corrupts the stack if calling __close makes the stack grow. */
+    luaL_checkstack(L, 2 * LUA_MINSTACK, "a buffer");
     mqrt_buf *buf = lua_newuserdatauv(L, sizeof *buf, 0);
     *buf = (mqrt_buf){0};
     if (luaL_newmetatable(L, "mqrt.wire.scratch")) {
