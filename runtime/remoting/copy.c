@@ -13,7 +13,7 @@ static mqrt_buf kept_properties(const mqrt_record *record, const char *replaced)
     for (mqrt_str rest = record->properties, name, value;
          mqrt_properties_next(&rest, &name, &value);) {
         char *text = mqrt_str_dup(name);
-        if (!mqrt_property_is_spent(mqrt_str_of(text)) && strcmp(text, "UNIQ_KEY") != 0 &&
+        if (!mqrt_property_is_single_use(mqrt_str_of(text)) && strcmp(text, "UNIQ_KEY") != 0 &&
             strcmp(text, replaced) != 0)
             mqrt_properties_add(&out, text, value);
         free(text);

@@ -81,7 +81,7 @@ static bool read_queues(mqrt_reply *reply, const mqrt_json *list, mqrt_route_rep
         total += MQRT_MAX(MQRT_MAX(queues.readable, queues.writable), 1);
         if (total > MQRT_ROUTE_MAX_QUEUES) {
             reply->failure = mqrt_reply_own(
-                reply, mqrt_format("it is past the limit of %d queues", MQRT_ROUTE_MAX_QUEUES));
+                reply, mqrt_format("it is over the limit of %d queues", MQRT_ROUTE_MAX_QUEUES));
             return false;
         }
         MQRT_PUSH(route->queues, queues);

@@ -138,7 +138,7 @@ static void explain_refusal(mqrt_buf *text, const mqrt_reply *reply)
     if (setting)
         mqrt_buf_printf(text, "; %s", setting);
     else if (account)
-        mqrt_buf_printf(text, "; the account %s needs its right secret, and %s", account,
+        mqrt_buf_printf(text, "; check the secret key of account %s, and that it has %s", account,
                         reply->method->code == MQRT_REQ_SEND ? "Pub on the topic"
                                                              : "Sub on the group and its topics");
     else
@@ -157,10 +157,10 @@ static void explain_frame(mqrt_buf *text, const mqrt_reply *reply)
             explain_refusal(text, reply);
     } else if (frame && !reply->json && mqrt_str_starts(frame->body, "{")) {
         mqrt_buf_printf(text,
-                        " sent JSON that is damaged, or past the limit of %d levels or %d values",
+                        " sent JSON that is damaged, or over the limit of %d levels or %d values",
                         MQRT_JSON_MAX_DEPTH, MQRT_JSON_MAX_VALUES);
     } else {
-        mqrt_buf_add_text(text, " sent a reply that makes no sense");
+        mqrt_buf_add_text(text, " sent a reply that is not valid");
     }
 }
 

@@ -53,7 +53,7 @@ static void on_timeout(mqrt_timer *timer)
         peer->silent_since_ms = MQRT_MIN(peer->silent_since_ms, rpc->sent_ms);
 
     if (peer->open && peer->silent_since_ms <= peer->remoting->env->now_ms - SILENCE_LIMIT_MS)
-        mqrt_peer_close(peer, "it has gone silent");
+        mqrt_peer_close(peer, "it has stopped responding");
     else
         mqrt_rpc_fail(rpc, "no reply in time");
 }

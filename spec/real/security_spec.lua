@@ -198,7 +198,7 @@ for _, version in ipairs(rocketmq.VERSIONS) do
 
     describe("names what is missing for", function()
       it("another's topic or group", function()
-        local missing = "the account billing%-app needs its right secret, and Sub on the group and its topics"
+        local missing = "secret key of account billing%-app, and that it has Sub on the group and its topics"
         consumers.start(cluster, "", on("foreign", { group = "last" })):wait_for(missing)
         consumers.start(cluster, "", on("last", { group = "foreign" })):wait_for(missing)
       end)
@@ -220,7 +220,7 @@ for _, version in ipairs(rocketmq.VERSIONS) do
 
     it("shows the secret in no log, status or process list, be it right or wrong", function()
       client:send("secret", { "a" })
-      for secret, sign in pairs { [ACCOUNT.secret_key] = "^a\n", ["wrong-s3cret"] = "right secret" } do
+      for secret, sign in pairs { [ACCOUNT.secret_key] = "^a\n", ["wrong-s3cret"] = "check the secret key" } do
         local socket = files.folder() .. "/ctl"
         local values =
           on("secret", { "--log-level=debug", "--ctl", socket, env = { MQRT_SECRET_KEY = secret } })

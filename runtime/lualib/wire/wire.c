@@ -1,4 +1,4 @@
-/* mqrt.native.wire: the protocol's formats, for admin commands and specs. Frames and records have
+/* mqrt.native.wire: the protocol's formats, for mqrt.testing and specs. Frames and records have
  * files of their own. */
 #include "lualib/wire/wire_table.h"
 #include "remoting/wire/codec.h"

@@ -12,7 +12,7 @@
 
 enum { ZLIB_LEVEL = 5 /* As Java. */, FIRST_ROOM_BYTES = 4 << 10 };
 
-/* A lack of memory must not pass for damage, or a sound message would become a dead letter. */
+/* A lack of memory must not be reported as damage, or a valid message would become a dead letter. */
 static void check_memory(bool enough)
 {
     if (!enough)
@@ -130,7 +130,7 @@ typedef struct job {
     mqrt_buf *out;
 } job;
 
-/* Stops one byte past the limit, which tells a body that is over it from one that is at it. */
+/* Stops one byte past the limit, to detect a body that is over the limit. */
 static const char *run(step_fn *step, void *stream, job body, const char *damage)
 {
     mqrt_buf *out = body.out;
@@ -185,7 +185,7 @@ static const char *run_zstd(job body)
 static const char *decompress(int32_t sys_flag, job body)
 {
     switch (sys_flag & (MQRT_RECORD_CODEC | MQRT_RECORD_COMPRESSED)) {
-    case MQRT_RECORD_COMPRESSED: /* From before there was a choice. */
+    case MQRT_RECORD_COMPRESSED: /* Old producers set no codec. */
     case MQRT_CODEC_ZLIB:
         return run_zlib(step_zlib, ZLIB_HEADER, body, "the zlib body is damaged");
     case MQRT_CODEC_LZ4:

@@ -85,7 +85,7 @@ enum mqrt_reply_code {
     MQRT_GO_AWAY = 1500,
 };
 
-/* Ordinals of RocketMQ's releases. mqrt calls itself 4.9.8, which both lines serve in full. */
+/* Ordinals of RocketMQ's releases. mqrt reports 4.9.8, which both 4.x and 5.x fully support. */
 enum { MQRT_CLIENT_VERSION = 409, MQRT_VERSION_5 = 413, MQRT_VERSION_5_3_3 = 479 };
 
 /* A pull's sysFlag. */

@@ -1,4 +1,4 @@
-/* A frame's fields. Bytes are the business of header.c, encode.c and reader.c. */
+/* A frame's fields. header.c, encode.c and reader.c handle its bytes. */
 #include "remoting/wire/frame.h"
 
 #include <stdlib.h>

@@ -42,7 +42,7 @@ int64_t mqrt_frame_get_int(const mqrt_frame *frame, const char *name, int64_t ot
 
 enum { MQRT_SIGNATURE_BYTES = 29 };
 
-/* Writes HMAC-SHA1 in Base64, and a terminator. It is handed in so that a process without ACL does
+/* Writes HMAC-SHA1 in Base64, and a terminator. It is passed in so that a process without ACL does
  * not load OpenSSL. */
 typedef struct mqrt_signer {
     void (*sign)(const char *secret, mqrt_str content, char signature[MQRT_SIGNATURE_BYTES]);

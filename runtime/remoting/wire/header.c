@@ -126,7 +126,7 @@ static const char *read_json(mqrt_frame *frame, mqrt_str text)
     } while (mqrt_scan_mark(&scan, ','));
     if (!mqrt_scan_mark(&scan, '}') || mqrt_scan_peek(&scan) >= 0)
         return bad_json;
-    /* The default would be 0, and damage must not pass for success. */
+    /* The default would be 0, and a damaged header must not count as success. */
     return has_code ? NULL : "a frame's JSON header has no code";
 }
 

@@ -6,7 +6,7 @@
 
 typedef struct builder {
     mqrt_scan scan;
-    mqrt_json *nodes; /* Both are the next unused. */
+    mqrt_json *nodes; /* Both point at the next unused place. */
     char *text;
 } builder;
 
@@ -56,7 +56,7 @@ mqrt_json *mqrt_json_parse(mqrt_str text)
     if (!mqrt_scan_value(&check, MQRT_JSON_MAX_DEPTH) || mqrt_scan_peek(&check) >= 0 ||
         check.values > MQRT_JSON_MAX_VALUES)
         return NULL;
-    /* A mark follows every scalar but a lone one, which leaves room for its terminator. */
+    /* Punctuation follows every scalar except a lone one, so there is room for a terminator. */
     mqrt_json *nodes = mqrt_realloc(NULL, check.values * sizeof *nodes + text.size + 1);
     build(&(builder){start, nodes, (char *)(nodes + check.values)});
     return nodes;

@@ -9,7 +9,7 @@ static inline bool is_plain_ascii(char c)
     return is_plain[(uint8_t)c];
 }
 
-/* How many bytes at the start of `text` stand for themselves. */
+/* How many bytes at the start of `text` need no escaping. */
 static size_t plain_run(mqrt_str text)
 {
     size_t size = 0;

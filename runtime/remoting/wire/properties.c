@@ -53,7 +53,7 @@ mqrt_str mqrt_retried_topic(mqrt_str properties)
     return topic.at ? topic : mqrt_properties_get(properties, "RETRY_TOPIC");
 }
 
-bool mqrt_property_is_spent(mqrt_str name)
+bool mqrt_property_is_single_use(mqrt_str name)
 {
     /* clang-format off */
     static const char *const names[] = {

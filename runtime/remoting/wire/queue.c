@@ -15,7 +15,7 @@ int mqrt_name_compare(const char *a, const char *b)
         if (x != y)
             return x - y;
         if (x < 0)
-            return strcmp(a, b); /* Names that differ in invalid bytes alone are still two. */
+            return strcmp(a, b); /* Names may differ only in invalid bytes. */
     }
 }
 

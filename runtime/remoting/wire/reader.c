@@ -11,11 +11,11 @@ enum { LENGTH_BYTES = 4, STAGING_BYTES = 8 << 10 };
 
 struct mqrt_reader {
     char length[LENGTH_BYTES];
-    mqrt_frame *frame; /* Once its length is known. */
+    mqrt_frame *frame; /* NULL until its length is known. */
     size_t size;       /* Of its bytes. */
     size_t filled;     /* Of `length`, and then of the frame. */
     char *staging;     /* Made when first needed. */
-    mqrt_str staged;   /* What mqrt_reader_next has yet to take from there. */
+    mqrt_str staged;   /* The bytes there that have not been read. */
     const char *error;
 };
 

@@ -3,7 +3,7 @@
 
 #include <zlib.h>
 
-/* The second has a topic length of two bytes. */
+/* In version 2, the topic's length has two bytes. */
 #define MAGIC_V1 0xDAA320A7U
 #define MAGIC_V2 0xDAA320ABU
 

@@ -64,9 +64,9 @@ void mqrt_host_format(mqrt_buf *out, mqrt_str host);
 /* The reverse, kept in `bytes`. Absent unless `address` is an IP address and a port. */
 mqrt_str mqrt_host_parse(mqrt_str address, char bytes[MQRT_HOST_MAX_BYTES]);
 
-/* Takes the next property from `rest`; false at the end. Malformed pairs are passed over. */
+/* Takes the next property from `rest`; false at the end. Malformed pairs are skipped. */
 bool mqrt_properties_next(mqrt_str *rest, mqrt_str *name, mqrt_str *value);
-/* Absent if there is none. Of two with one name the first counts: a broker appends the properties
+/* Absent if there is none. If two have the same name, the first counts: a broker appends the properties
  * of a batch, with its id, to those of each message. */
 mqrt_str mqrt_properties_get(mqrt_str properties, const char *name);
 /* An empty value is left out. Neither string may hold the separators, bytes 1 and 2. */
@@ -82,8 +82,8 @@ void mqrt_properties_add_int(mqrt_buf *out, const char *name, int64_t value);
 /* On a redriven copy: the offset id of its dead letter. */
 #define MQRT_DEAD_LETTER_PROPERTY "MQRT_DEAD_LETTER"
 
-/* Whether a copy must leave the property out, since it would be acted on a second time. */
-bool mqrt_property_is_spent(mqrt_str name);
+/* Whether a copy must omit the property, because the broker would act on it again. */
+bool mqrt_property_is_single_use(mqrt_str name);
 
 /* The topic that a message of a retry topic came from. Absent if it does not say. */
 mqrt_str mqrt_retried_topic(mqrt_str properties);

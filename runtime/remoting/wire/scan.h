@@ -1,5 +1,5 @@
 /* The tokens of RocketMQ's JSON dialect, for the tree parser and for frame headers, which are read
- * without a tree. Nothing here allocates. Each function first passes over white space. */
+ * without a tree. Nothing here allocates. Each function first skips white space. */
 #ifndef MQRT_SCAN_H
 #define MQRT_SCAN_H
 
@@ -39,7 +39,7 @@ static inline bool mqrt_scan_mark(mqrt_scan *scan, char mark)
 /* Takes a string, number, boolean or null; false if none comes next. */
 bool mqrt_scan_scalar(mqrt_scan *scan, mqrt_token *token);
 
-/* Checks and passes over a value of at most `depth` levels. */
+/* Checks and skips a value of at most `depth` levels. */
 bool mqrt_scan_value(mqrt_scan *scan, int depth);
 
 /* Writes a token's plain text, which is never longer, and returns its size. `to` may be where the

@@ -247,7 +247,7 @@ static bool convert(value *a, value other)
     a->kind = other.kind == INTEGER ? INTEGER : REAL;
     if (a->kind == REAL)
         return to_real(a->text, &a->real);
-    /* Java's literal is an int where it fits, and then so must the property be. */
+    /* Java's literal is an int where it fits, and then the property must be an int too. */
     return mqrt_str_to_int(a->text, &a->integer) &&
            (a->integer == (int32_t)a->integer || other.integer != (int32_t)other.integer);
 }
@@ -341,7 +341,7 @@ static bool negatable(parser *p, value a, bool negated, truth *result)
         bool at_start = accept(p, "STARTSWITH"), at_end = !at_start && accept(p, "ENDSWITH");
         if (!at_start && !at_end && !accept(p, "CONTAINS"))
             return false;
-        /* A missing property fails these tests and their opposites alike. */
+        /* A missing property fails these tests and their opposites. */
         *result = truth_of(has_part(a.text, quoted(p), at_start, at_end));
         negated &= !is_null(a);
     }

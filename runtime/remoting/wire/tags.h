@@ -7,7 +7,7 @@
 
 bool mqrt_tags_match_all(mqrt_str expression);
 
-/* Takes the next tag, trimmed, from `rest`; false at the end. Empty parts are passed over. */
+/* Takes the next tag, trimmed, from `rest`; false at the end. Empty parts are skipped. */
 bool mqrt_tags_next(mqrt_str *rest, mqrt_str *tag);
 
 /* An absent `tag` matches only "*". */

@@ -1,5 +1,5 @@
--- The name servers and brokers, as the admin commands see them. Every name here is the wire's, and
--- whatever cannot be had ends the command with a line that says why.
+-- The name servers and brokers, as the admin commands see them. Names here include the namespace.
+-- A request that fails ends the command with a line that says why.
 
 local client = require "mqrt.cli.client"
 local command = require "mqrt.cli.admin.command"
@@ -24,8 +24,8 @@ local ERROR_TEXT_MAX_BYTES = 300
 ---@class mqrt.Cluster
 ---@field client mqrt.Client
 ---@field namespace string?
----@field spare_reader string? The group under whose name messages are read if a broker refuses the usual one.
----@field readers table<string, string> The groups that have taken the usual one's place, by topic.
+---@field fallback_reader string? The group under whose name messages are read if a broker refuses the default one.
+---@field readers table<string, string> By topic: the group that is used instead of the default one.
 ---@field silent table<string, true> Name servers that have not answered.
 local Cluster = {}
 Cluster.__index = Cluster
@@ -169,7 +169,7 @@ function Cluster:find_queues(topic)
   return route and route.queues
 end
 
----Fails for want of a topic or a group, naming the nearest that there is.
+---Fails because a topic or a group does not exist, and suggests the most similar name.
 ---@param what "topic"|"group"
 ---@param name string
 ---@return any never

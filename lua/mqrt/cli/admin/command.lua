@@ -1,4 +1,4 @@
--- What the admin commands share: their flags, their words, and how they end.
+-- What the admin commands share: their flags, their arguments, and how they end.
 
 local arguments = require "mqrt.cli.arguments"
 local client = require "mqrt.cli.client"
@@ -40,13 +40,13 @@ function command.warn(line)
 end
 
 ---@param gaps mqrt.Gap[]
-function command.warn_of(gaps)
+function command.warn_about(gaps)
   for _, gap in ipairs(gaps) do
     command.warn(gap.text)
   end
 end
 
----Runs the part of a command that changes nothing, which a signal ends. Signals stay caught after it.
+---Runs the part of a command that changes nothing. A signal ends that part. Signals stay caught after it.
 ---@param fn function
 function command.prepare(fn)
   interrupt.catch()
@@ -89,7 +89,7 @@ function command.report(args, report, render)
 end
 
 ---@class mqrt.AdminCommand: mqrt.Command
----@field words ("group"|"topic")[] What its words are. `run` finds them in `args` under these names.
+---@field words ("group"|"topic")[] Its positional arguments. `run` finds them in `args` under these names.
 
 ---@param definition mqrt.AdminCommand
 ---@param args table
@@ -118,7 +118,7 @@ function command.define(definition)
   end
   local function run(args)
     read_words(definition, args)
-    -- The core would warn of every failure that the command goes on to explain.
+    -- The command explains failures itself, so the core need not warn about them too.
     assert(tasks.current()).set_log(args.log_level or "error", args.log_format == "json")
     local failure, exit_code = command.try(definition.run, args)
     if failure then

@@ -1,10 +1,10 @@
 -- Which brokers a command has covered, and which it has missed.
 --
--- A broker that stops leaves the name servers at once, and no other broker knows of it. Only the members
+-- Name servers drop a stopped broker at once, and no other broker knows about it. Only the members
 -- that were reading from it can tell that it is missing.
 
 local command = require "mqrt.cli.admin.command"
-local foreign = require "mqrt.cli.admin.foreign"
+local other_client = require "mqrt.cli.admin.other_client"
 local groups = require "mqrt.cli.admin.group"
 local json = require "mqrt.native.json"
 local parallel = require "mqrt.cli.admin.parallel"
@@ -36,7 +36,7 @@ function coverage.missed_by(status, registered, topic)
   return missed
 end
 
----Adds a gap for each missing broker of which a group's members know.
+---Adds a gap for each missing broker that a group's members know about.
 ---@param gaps mqrt.Gap[]
 ---@param group mqrt.Group
 ---@param topic string? By default, any topic of the group.
@@ -48,7 +48,7 @@ function coverage.ask_members(gaps, group, topic)
   end
   local function ask(broker, id)
     local info = group:ask_member(broker, id)
-    for name in pairs(coverage.missed_by(info.mqrt_status or foreign.status(info), registered, topic)) do
+    for name in pairs(coverage.missed_by(info.mqrt_status or other_client.status(info), registered, topic)) do
       local why = ("%s is down: %s of the group %s used it, and the name server no longer lists it"):format(
         name,
         id,

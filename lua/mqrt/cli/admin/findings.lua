@@ -1,4 +1,4 @@
--- What is wrong with a group, in plain words, the likeliest cause of a stall first.
+-- What is wrong with a group, in plain words, the most likely cause of a stall first.
 
 local json = require "mqrt.native.json"
 local member_findings = require "mqrt.cli.admin.member_findings"
@@ -65,7 +65,7 @@ local CHECKS = {
   member_findings.busy,
   queue_findings.unowned,
   queue_findings.owned_twice,
-  queue_findings.held_up,
+  queue_findings.blocked,
   queue_findings.expired,
   queue_findings.failing,
   member_findings.idle,

@@ -1,4 +1,4 @@
--- A consumer group, as its brokers and its members tell of it.
+-- A consumer group, as its brokers and its members report it.
 
 local command = require "mqrt.cli.admin.command"
 local json = require "mqrt.native.json"
@@ -12,7 +12,7 @@ local MEMBER_TIMEOUT = 3
 
 ---@class mqrt.Group
 ---@field cluster mqrt.Cluster
----@field name string As the wire has it.
+---@field name string With the namespace.
 ---@field label string As it is shown.
 ---@field retry_topic string
 ---@field dead_topic string

@@ -8,7 +8,7 @@ local Interruption = { __name = "mqrt.interruption" }
 
 local signals, tolerated = {}, math.huge
 
----From now on, the signals no longer end the process. Nor does SIGHUP: the work outlasts its terminal.
+---From now on, the signals no longer end the process. SIGHUP is ignored, so the work survives its terminal.
 function interrupt.catch()
   require("mqrt.native.services").catch_signals()
 end

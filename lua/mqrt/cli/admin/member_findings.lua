@@ -23,7 +23,7 @@ function checks.silent(picture, add)
         text = ("%s is in the group but does not answer, so its queues are unknown."):format(member.id),
         details = {
           member.error,
-          "If it is frozen or cut off, they wait until the brokers drop it, in up to 2 minutes.",
+          "If it is frozen or disconnected, its queues wait until the brokers drop it, in up to 2 minutes.",
         },
       }
     end
@@ -60,7 +60,7 @@ function checks.absent(picture, add)
 end
 
 ---@param member mqrt.SeenMember
----@return string? text The same for subscriptions that mean the same.
+---@return string? text Equal for subscriptions that have the same meaning.
 local function describe_subscriptions(member)
   local parts = {}
   for index, subscription in ipairs(member.subscriptions or {}) do
@@ -138,7 +138,7 @@ function checks.busy(picture, add)
       end
     end
     if waiting > 0 and taken >= math.max(member.workers, 1) then
-      local sentence = "%s has no free worker, so that holds up %s too."
+      local sentence = "%s has no free worker, so that also blocks %s."
       add {
         kind = "no_free_worker",
         text = sentence:format(member.id, text.count(waiting, "other queue")),

@@ -1,5 +1,5 @@
 -- What is known of a group, in the shape that `mqrt inspect --json` prints. Brokers say which queues
--- there are; each member lays claims to some, in the shape of runtime/core/status.h.
+-- there are; each member's status lists those that it claims.
 
 local json = require "mqrt.native.json"
 local names = require "mqrt.config.names"
@@ -10,8 +10,8 @@ picture.STUCK_AFTER_MS = 5000
 
 local EVERY_QUEUE = -1
 
--- Such a claim is part of a hand-over, and is no second owner.
-local IN_PASSING = { fenced = true, ["handing over"] = true }
+-- Such a claim is part of a hand-over, and does not count as a second owner.
+local HANDING_OVER = { fenced = true, ["handing over"] = true }
 
 ---@class mqrt.SeenMember
 ---@field id string
@@ -19,7 +19,7 @@ local IN_PASSING = { fenced = true, ["handing over"] = true }
 ---@field address? string
 ---@field connections? integer More than one if processes share the id.
 ---@field absent_from? string[] Brokers of the group that do not list it.
----@field error? string Why it has told nothing.
+---@field error? string Why it did not answer.
 ---@field is_mqrt? boolean
 ---@field tells_queues? boolean
 ---@field mode? string
@@ -57,7 +57,7 @@ local IN_PASSING = { fenced = true, ["handing over"] = true }
 ---@field unreadable { broker: string, error: string }[]
 ---@field lag integer
 ---@field dead_letters? integer
----@field dead_letters_at_most? boolean Some of them may have been given back.
+---@field dead_letters_at_most? boolean Some of them may have been redriven.
 ---@field findings mqrt.Finding[]
 
 ---@param group string
@@ -94,7 +94,7 @@ function picture.queue(topic, broker, id)
   }
 end
 
----Whether the first unfinished message has failed, is waiting, or has been out for long.
+---Whether the first unfinished message has failed, is waiting, or has been running for too long.
 ---@param claim table
 ---@param after_ms? integer
 ---@return boolean
@@ -113,7 +113,7 @@ function picture.is_stuck(claim, after_ms)
     or is_long and (head.state == "running" or claim.state == "waiting")
 end
 
----Takes what a member has said of itself.
+---Copies a member's status into `member`.
 ---@param member mqrt.SeenMember
 ---@param status table
 ---@param namespace string?
@@ -137,7 +137,7 @@ end
 ---@param a table
 ---@param b table
 ---@return boolean
-local function is_worse_off(a, b)
+local function is_further_behind(a, b)
   if a.stuck ~= b.stuck then
     return a.stuck
   end
@@ -145,38 +145,38 @@ local function is_worse_off(a, b)
 end
 
 ---@param queue mqrt.SeenQueue
----@return table? claim The one that says most of the queue's state.
-local function settle_owners(queue)
-  local chief = nil
+---@return table? claim The claim that decides the queue's state.
+local function find_owners(queue)
+  local main_claim = nil
   table.sort(queue.claims, function(a, b)
     return names.less(a.member, b.member)
   end)
   for _, claim in ipairs(queue.claims) do
-    if not IN_PASSING[claim.state] then
+    if not HANDING_OVER[claim.state] then
       table.insert(queue.owners, claim.member)
-      chief = chief and not is_worse_off(claim, chief) and chief or claim
+      main_claim = main_claim and not is_further_behind(claim, main_claim) and main_claim or claim
     end
   end
-  for _, claim in ipairs(chief and {} or queue.claims) do
-    chief = chief and chief.state ~= "fenced" and chief or claim
+  for _, claim in ipairs(main_claim and {} or queue.claims) do
+    main_claim = main_claim and main_claim.state ~= "fenced" and main_claim or claim
   end
-  queue.owners[1] = queue.owners[1] or chief and chief.member
-  return chief
+  queue.owners[1] = queue.owners[1] or main_claim and main_claim.member
+  return main_claim
 end
 
 ---@param queue mqrt.SeenQueue
----@param chief table
-local function adopt(queue, chief)
-  queue.state, queue.since_ms, queue.stuck = chief.state, chief.since_ms, chief.stuck
-  queue.head, queue.error = chief.head, chief.error
-  queue.offset = chief.offset or queue.offset
-  queue.max = queue.max or chief.max
-  if chief.stuck and (chief.state == "running" or chief.state == "buffer full") then
-    queue.state, queue.since_ms = "stuck", chief.head.running_ms or chief.head.since_ms
+---@param main_claim table
+local function copy_state(queue, main_claim)
+  queue.state, queue.since_ms, queue.stuck = main_claim.state, main_claim.since_ms, main_claim.stuck
+  queue.head, queue.error = main_claim.head, main_claim.error
+  queue.offset = main_claim.offset or queue.offset
+  queue.max = queue.max or main_claim.max
+  if main_claim.stuck and (main_claim.state == "running" or main_claim.state == "buffer full") then
+    queue.state, queue.since_ms = "stuck", main_claim.head.running_ms or main_claim.head.since_ms
   end
 end
 
----Gives each claim to its queue, which is added if no broker has told of it.
+---Gives each claim to its queue, which is added if no broker has listed it.
 ---@param self mqrt.Picture
 ---@param claims table[]
 local function distribute(self, claims)
@@ -228,9 +228,9 @@ function picture.settle(self, claims, stuck_after_ms)
 
   for _, queue in ipairs(self.queues) do
     queue.state = unclaimed
-    local chief = settle_owners(queue)
-    if chief then
-      adopt(queue, chief)
+    local main_claim = find_owners(queue)
+    if main_claim then
+      copy_state(queue, main_claim)
     end
     for _, gap in ipairs(self.obstacles) do
       if

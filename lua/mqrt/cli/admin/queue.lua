@@ -3,7 +3,7 @@
 
 local command = require "mqrt.cli.admin.command"
 local groups = require "mqrt.cli.admin.group"
-local mover = require "mqrt.cli.admin.mover"
+local resetter = require "mqrt.cli.admin.resetter"
 local parallel = require "mqrt.cli.admin.parallel"
 
 local queues = {}
@@ -14,8 +14,8 @@ local HOLD_MS, HELD_TIMEOUT = 15000, 30
 -- Seconds until a member pulls a queue again: one that was told of a reset, and one whose pull is held.
 local MEMBER_PULL_SOON, MEMBER_PULL_LATEST = 1, 21
 
--- Every broker has this group. A pull under a real one could take the news of a reset from its members.
-local USUAL_READER = "TOOLS_CONSUMER"
+-- Every broker has this group. A pull under a real group could receive a reset that is meant for its members.
+local DEFAULT_READER = "TOOLS_CONSUMER"
 
 -- A filter that no message passes, for a reply that has the bounds and no body.
 local NO_TAG = "mqrt-no-such-tag"
@@ -31,21 +31,21 @@ local NO_TAG = "mqrt-no-such-tag"
 ---@field min integer
 ---@field max integer The next offset to be written.
 
----5.x tells a reset to the group's next pull of the queue, and to no other. If that pull was ours, the
----running members still have to hear of it.
+---5.x reports a reset only to the group's next pull of the queue. If that pull was ours, the reset must
+---be repeated for the running members.
 ---@param cluster mqrt.Cluster
 ---@param queue mqrt.RoutedQueue
 ---@param offset integer
-local function pass_reset_on(cluster, queue, offset)
-  local group = groups.new(cluster, cluster.readers[queue.topic] or USUAL_READER)
+local function forward_reset(cluster, queue, offset)
+  local group = groups.new(cluster, cluster.readers[queue.topic] or DEFAULT_READER)
   local move = { topic = queue.topic, broker = queue.broker, id = queue.id, to = offset }
   move.at = { name = queue.broker, address = queue.at.address, has_master = queue.at.has_master }
   local failure, told_at_once = command.try(function()
-    return mover.new(group, { move }):run()
+    return resetter.new(group, { move }):run()
   end)
   if failure then
     command.fail(
-      "a reset of %s was told to this command in place of its members; repeat it with "
+      "a reset of %s reached this command instead of the group's members; repeat it with "
         .. "mqrt reset %s %s --queue %s/%d --offset %d (%s)",
       group.label,
       group.label,
@@ -67,7 +67,7 @@ end
 ---@param options mqrt.PullOptions
 ---@return fun(): mqrt.Pulled await
 function queues.start_pull(cluster, queue, offset, options)
-  local reader = cluster.readers[queue.topic] or USUAL_READER
+  local reader = cluster.readers[queue.topic] or DEFAULT_READER
   local request = {
     name = "pull",
     purpose = "read " .. cluster:label(queue),
@@ -88,16 +88,16 @@ function queues.start_pull(cluster, queue, offset, options)
     local reply, err = parallel.await(call)
     local is_refused = reply and (reply.status == "refused" or reply.status == "no_group")
     -- With ACL, 5.5 lets a retry topic be read only under the name of its own group.
-    local spare = queue.topic:match "^%%RETRY%%(.+)" or cluster.spare_reader or reader
-    if is_refused and reader ~= spare then
-      cluster.readers[queue.topic] = spare
+    local fallback = queue.topic:match "^%%RETRY%%(.+)" or cluster.fallback_reader or reader
+    if is_refused and reader ~= fallback then
+      cluster.readers[queue.topic] = fallback
       return queues.pull(cluster, queue, offset, options)
     end
     local pulled = assert(cluster:check(queue.at, request, reply, err))
     if not pulled.records or pulled.min < 0 then
       command.fail("cannot %s at %d: the reply of %s is damaged", request.purpose, offset, queue.broker)
     elseif pulled.result == "reset" then
-      pass_reset_on(cluster, queue, pulled.next)
+      forward_reset(cluster, queue, pulled.next)
       return queues.pull(cluster, queue, offset, options)
     end
     return pulled

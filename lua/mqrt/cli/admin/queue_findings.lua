@@ -6,7 +6,7 @@ local text = require "mqrt.cli.admin.text"
 ---@type table<string, mqrt.Check>
 local checks = {}
 
--- Past this many, stuck queues are only named.
+-- Further stuck queues are listed without details.
 local DESCRIBED = 8
 
 -- A hand-over that is going well passes through these states in less than this.
@@ -132,7 +132,7 @@ function checks.not_moving(picture, add)
       end
       details[#details + 1] = member.busy_at and "Its listeners are in " .. text.list(member.busy_at)
         or "No listener is running, so it may be failing and retrying in place: see the member's log."
-      local sentence = "%s %s stuck or slow: %s held the same old message at two looks, a second apart."
+      local sentence = "%s %s stuck or slow: %s held the same old message at two checks, one second apart."
       add { kind = "not_moving", text = sentence:format(listed, is, member.id), details = details }
     end
   end
@@ -171,19 +171,19 @@ function checks.owned_twice(picture, add)
   end
 end
 
----By state: what a queue is, with the member and the time; and what to make of that.
-local HELD_UP = {
+---By state: a description of the queue, which names the member; and advice.
+local BLOCKED = {
   paused = {
     "paused in %s",
-    "To go on: mqrt ctl SOCKET resume, or consumer:resume(queue) if the script paused it.",
+    "To continue: mqrt ctl SOCKET resume, or consumer:resume(queue) if the script paused it.",
   },
   disconnected = {
-    "cut off: %s has lost its connection to the broker",
+    "disconnected: %s has lost its connection to the broker",
     "It keeps trying; its log has the reason.",
   },
   forbidden = {
     "not read by %s, because the broker forbids it",
-    "Its log names the setting. It goes on once reading is allowed.",
+    "Its log names the setting. It continues once reading is allowed.",
   },
   starting = {
     "not started yet by %s",
@@ -201,9 +201,9 @@ local HELD_UP = {
 
 ---@param queue mqrt.SeenQueue
 ---@return table? claim
-local function held_up_claim(queue)
+local function blocked_claim(queue)
   for _, claim in ipairs(queue.claims) do
-    if HELD_UP[claim.state] and (claim.state == "paused" or (claim.since_ms or BRIEF_MS) >= BRIEF_MS) then
+    if BLOCKED[claim.state] and (claim.state == "paused" or (claim.since_ms or BRIEF_MS) >= BRIEF_MS) then
       return claim
     end
   end
@@ -216,9 +216,9 @@ end
 local function explain_fence(picture, queue, claim)
   for _, other in ipairs(queue.claims) do
     if other.state == "handing over" then
-      return other.member .. " has it, and is waiting for running handlers before it lets go."
+      return other.member .. " has it, and is waiting for running handlers before it releases the queue."
     elseif other ~= claim and other.state ~= "fenced" then
-      return other.member .. " has it and means to keep it, so the two differ in strategy."
+      return other.member .. " has it and is not handing it over, so the two use different strategies."
     end
   end
   return picture.is_partial
@@ -226,9 +226,9 @@ local function explain_fence(picture, queue, claim)
     or nil
 end
 
-function checks.held_up(picture, add, socket)
+function checks.blocked(picture, add, socket)
   local sets = sets_of(picture, function(queue)
-    local claim = held_up_claim(queue)
+    local claim = blocked_claim(queue)
     return claim
       and table.concat(
         { claim.state, claim.member, claim.state == "fenced" and explain_fence(picture, queue, claim) or "" },
@@ -236,8 +236,8 @@ function checks.held_up(picture, add, socket)
       )
   end)
   for _, set in ipairs(sets) do
-    local claim = assert(held_up_claim(set[1]))
-    local what, advice = table.unpack(HELD_UP[claim.state])
+    local claim = assert(blocked_claim(set[1]))
+    local what, advice = table.unpack(BLOCKED[claim.state])
     local listed, is = name_all(set)
     local since = claim.since_ms and (" (for %s)"):format(text.duration(claim.since_ms)) or ""
     advice = claim.state == "fenced" and explain_fence(picture, set[1], claim)
@@ -273,7 +273,7 @@ function checks.failing(picture, add)
     local failure = assert(set[1].error)
     local where = #set == 1 and ("%s at offset %d"):format(names.queue(set[1]), failure.offset)
       or name_all(set)
-    local sentence = "An earlier failure in %s holds nothing up."
+    local sentence = "An earlier failure in %s is not blocking anything."
     add { kind = "failed", level = "note", text = sentence:format(where), details = { "Error: " .. set.key } }
   end
 end

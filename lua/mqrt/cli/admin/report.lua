@@ -1,4 +1,4 @@
--- A picture of a group as text. The findings come last, where a terminal leaves them in view.
+-- A picture of a group as text. The findings come last, so that they stay visible in a terminal.
 
 local names = require "mqrt.config.names"
 local text = require "mqrt.cli.admin.text"
@@ -56,7 +56,7 @@ function report.queues(picture)
 end
 
 ---Breaks a paragraph at spaces. Its later lines are indented further than any paragraph begins, so
----an error's text cannot pass for a line of the report.
+---an error's text cannot be mistaken for a line of the report.
 ---@param lines string[]
 ---@param lead string
 ---@param paragraph string

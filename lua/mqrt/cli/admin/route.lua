@@ -59,7 +59,7 @@ local function count_readable(label, data, is_static)
   return readable
 end
 
----@param topic string As the wire has it.
+---@param topic string With the namespace.
 ---@param label string As it is shown.
 ---@param replies mqrt.RouteReply[] From each name server that has the topic.
 ---@return mqrt.Route

@@ -55,7 +55,7 @@ function show.body(message)
   return text.safe(message.body or "")
 end
 
----A value with no space in it, so that it cannot pass for the next field.
+---A value with no space in it, so that it cannot be mistaken for the next field.
 ---@param value string
 ---@return string
 local function word(value)

@@ -39,7 +39,7 @@ function text.duration(ms)
 end
 
 ---@param epoch_ms integer
----@return string text In local time, which `--from` and `--to` take back.
+---@return string text In local time, in a form that `--from` and `--to` accept.
 function text.time(epoch_ms)
   return ("%s.%03d"):format(os.date("%Y-%m-%dT%H:%M:%S", epoch_ms // 1000), epoch_ms % 1000)
 end
@@ -54,7 +54,7 @@ function text.list(words)
 end
 
 ---@param word string
----@return string text As a shell must be given it.
+---@return string text Quoted for a shell.
 function text.quote(word)
   return word:find "^[%w%%_./:@+=-]+$" and word or "'" .. word:gsub("'", [['\'']]) .. "'"
 end

@@ -19,7 +19,7 @@ local watch = require "mqrt.strategy.check.watch"
 ---@field strategy? mqrt.Strategy
 ---@field skipped? string Why it has no strategy to check.
 
--- The account usually comes from the place of deployment, so half of one is no fault of the script's.
+-- The account usually comes from the place of deployment, so a missing key is not an error in the script.
 local ENVIRONMENT = { MQRT_ACCESS_KEY = "account", MQRT_SECRET_KEY = "secret" }
 
 ---@param options mqrt.Resolved

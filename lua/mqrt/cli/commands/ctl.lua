@@ -71,9 +71,9 @@ local function call(path, method, params, timeout)
   while true do
     local bytes, err = read(socket, timeout)
     if not bytes or bytes == "" then
-      local doubt = method ~= "status" and ("; the %s was asked for, and may still happen"):format(method)
+      local caveat = method ~= "status" and ("; the %s was asked for, and may still happen"):format(method)
         or ""
-      return nil, ("no answer from %s: %s%s"):format(path, err or "it closed the connection", doubt)
+      return nil, ("no answer from %s: %s%s"):format(path, err or "it closed the connection", caveat)
     end
     local ok, responses = pcall(unpacker.feed, unpacker, bytes)
     local response = ok and responses[1]

@@ -9,7 +9,7 @@ local findings = require "mqrt.cli.admin.findings"
 local groups = require "mqrt.cli.admin.group"
 local pictures = require "mqrt.cli.admin.picture"
 local report = require "mqrt.cli.admin.report"
-local survey = require "mqrt.cli.admin.survey"
+local collector = require "mqrt.cli.admin.collector"
 local text = require "mqrt.cli.admin.text"
 
 ---@param picture mqrt.Picture
@@ -34,7 +34,7 @@ end
 local function run(args)
   local seconds = arguments.read(args, "stuck_after", expect.number("seconds", 0, 86400))
   local group = groups.new(clusters.open(args), args.group)
-  local picture = survey.take(group, seconds and math.floor(seconds * 1000) or pictures.STUCK_AFTER_MS)
+  local picture = collector.collect(group, seconds and math.floor(seconds * 1000) or pictures.STUCK_AFTER_MS)
   findings.draw(picture)
   command.report(args, picture, render)
 end

@@ -6,22 +6,22 @@ local coverage = require "mqrt.cli.admin.coverage"
 local groups = require "mqrt.cli.admin.group"
 local interrupt = require "mqrt.cli.admin.interrupt"
 local json = require "mqrt.native.json"
-local letters = require "mqrt.cli.admin.letters"
+local dead_letters = require "mqrt.cli.admin.dead_letters"
 local parallel = require "mqrt.cli.admin.parallel"
 local progress = require "mqrt.cli.admin.progress"
 local queues = require "mqrt.cli.admin.queue"
 local text = require "mqrt.cli.admin.text"
 
-local LANDING_LOOKS, LANDING_PAUSE = 500, 0.02
+local COPY_CHECKS, COPY_CHECK_INTERVAL = 500, 0.02
 
 local BOUNCE_ADVICE = "Stop the members, redrive, and start them again"
 
 ---@class (private) mqrt.DeadQueue: mqrt.RoutedQueue
 ---@field from integer The range that was asked for.
 ---@field to integer
----@field mark integer Every letter before this has been given back.
+---@field mark integer Every letter before this has been redriven.
 ---@field sent integer
----@field earlier integer Letters in the range that an earlier run gave back.
+---@field earlier integer Letters in the range that an earlier run has redriven.
 ---@field receipt mqrt.SendReply? For the latest copy, until that has been seen.
 
 ---@class (private) mqrt.Redrive
@@ -64,7 +64,7 @@ end
 ---@param queue mqrt.DeadQueue
 function Redrive:plan(queue)
   local cluster, args = self.cluster, self.args
-  local min, mark, max = letters.bounds(self.group, queue)
+  local min, mark, max = dead_letters.bounds(self.group, queue)
   queue.mark = mark
   queue.from = queues.locate(cluster, queue, args.from or "first", min, max)
   queue.to = queues.locate(cluster, queue, args.to or "last", queue.from, max)
@@ -98,7 +98,7 @@ function Redrive:prepare()
   parallel.each(self.dead, function(queue)
     self:plan(queue)
   end)
-  command.warn_of(group:obstacles(self.dead))
+  command.warn_about(group:obstacles(self.dead))
 end
 
 ---@param queue mqrt.DeadQueue
@@ -113,8 +113,8 @@ function Redrive:send(queue, letter)
   })
 end
 
----Waits until the latest copy can be read, and says whether 5.x has put it among the dead letters. It does
----so without a word while anyone holds a lock of the group, which may be a member that has just crashed.
+---Waits until the latest copy can be read, and says whether 5.x has stored it as a dead letter again. It
+---does so silently while anyone holds a lock of the group, even a member that has just crashed.
 ---@param queue mqrt.DeadQueue
 ---@return boolean has_bounced
 function Redrive:await_copy(queue)
@@ -126,13 +126,13 @@ function Redrive:await_copy(queue)
       queues.pull(self.cluster, where, receipt.queue_offset, { count = 1 }).records[1]
     return record ~= nil and record.offset_id == receipt.offset_id
   end
-  for _ = 1, LANDING_LOOKS do
+  for _ = 1, COPY_CHECKS do
     if has_copy(self.group.retry_topic) then
       return false
     elseif has_copy(queue.topic) then
       return true
     end
-    parallel.sleep(LANDING_PAUSE)
+    parallel.sleep(COPY_CHECK_INTERVAL)
   end
   return command.fail("a letter sent to %s has not appeared in the retry topic", queue.broker)
 end
@@ -143,11 +143,11 @@ function Redrive:fail_bounced(queue)
   command.fail(why .. "a crashed member's locks last 60 s", queue.broker, self.group.label, BOUNCE_ADVICE)
 end
 
----One at a time, so that the group gets them in the order in which they died.
+---Sends one at a time, so that the group gets them in the order of the dead-letter queue.
 ---@param queue mqrt.DeadQueue
 ---@param batch mqrt.StoredMessage[]
 ---@param copied table<string, true>
-function Redrive:give_back(queue, batch, copied)
+function Redrive:send_batch(queue, batch, copied)
   local passed, is_checked, has_bounced = nil, not queue.at.features.locks_block_retries, false
   for _, letter in ipairs(batch) do
     if interrupt.signal() then
@@ -159,7 +159,7 @@ function Redrive:give_back(queue, batch, copied)
       has_bounced, is_checked = queue.receipt ~= nil and not is_checked and self:await_copy(queue), true
       queue.sent = queue.sent + (has_bounced and 0 or 1)
     end
-    -- A letter that has bounced is among the dead twice, and its copy now stands for it.
+    -- A letter that has bounced is in the dead-letter queue twice, and its copy replaces it.
     if letter.offset == queue.mark then
       passed, queue.mark = letter, queue.mark + 1
     end
@@ -170,7 +170,7 @@ function Redrive:give_back(queue, batch, copied)
     end
   end
   if passed and not self.args.dry_run then
-    letters.mark_past(self.group, queue, passed)
+    dead_letters.mark_past(self.group, queue, passed)
   end
   if has_bounced then
     self:fail_bounced(queue)
@@ -178,11 +178,11 @@ function Redrive:give_back(queue, batch, copied)
 end
 
 ---@param queue mqrt.DeadQueue
-function Redrive:drive(queue)
+function Redrive:send_queue(queue)
   local copied = self.args.again and {}
   for batch in queues.batches(self.cluster, queue, queue.from, queue.to) do
-    copied = copied or batch[1] and letters.find_copied(self.group, queue.broker, batch[1])
-    self:give_back(queue, batch, copied)
+    copied = copied or batch[1] and dead_letters.find_copied(self.group, queue.broker, batch[1])
+    self:send_batch(queue, batch, copied)
     if interrupt.signal() then
       return
     end
@@ -216,17 +216,17 @@ local function run(args)
   command.range(args)
   local cluster = clusters.open(args)
   local group = groups.new(cluster, args.group)
-  cluster.spare_reader = group.name
+  cluster.fallback_reader = group.name
   local self = setmetatable({ cluster = cluster, group = group, args = args, total = 0, done = 0 }, Redrive)
   command.prepare(function()
     self:prepare()
   end)
 
-  -- One broker's failure must not cut the others off between a send and its reply.
+  -- One broker's failure must not stop the others between a send and its reply.
   local dead, failure = self.dead, nil
   local has_finished = interrupt.run(1, function()
     parallel.each(dead, function(queue)
-      local stopped, unfinished = command.try(self.drive, self, queue), command.try(self.finish, self, queue)
+      local stopped, unfinished = command.try(self.send_queue, self, queue), command.try(self.finish, self, queue)
       failure = failure or stopped or unfinished
     end)
   end)
@@ -235,7 +235,7 @@ local function run(args)
     failure = failure or why:format(interrupt.signal(), text.count(self.total - self.done, "letter"))
   elseif self.gaps[1] then
     failure = failure
-      or ("some letters may be out of reach: %s. %s"):format(
+      or ("some letters may be unreadable: %s. %s"):format(
         coverage.explain(self.gaps),
         coverage.describe(self.brokers):sub(1, -2)
       )
@@ -261,8 +261,8 @@ return command.define {
   usage = "mqrt redrive GROUP [--from WHERE] [--to WHERE] [--dry-run]",
   words = { "group" },
   flags = {
-    from = { value = "WHERE", help = "only those that died at or after this time" },
-    to = { value = "WHERE", help = "only those that died before this time" },
+    from = { value = "WHERE", help = "only those that became dead letters at or after this time" },
+    to = { value = "WHERE", help = "only those that became dead letters before this time" },
     again = { help = "also those that were given back before" },
     dry_run = { help = "count them, and change nothing" },
   },

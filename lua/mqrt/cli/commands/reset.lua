@@ -8,14 +8,14 @@ local coverage = require "mqrt.cli.admin.coverage"
 local expect = require "mqrt.config.expect"
 local groups = require "mqrt.cli.admin.group"
 local json = require "mqrt.native.json"
-local mover = require "mqrt.cli.admin.mover"
+local resetter = require "mqrt.cli.admin.resetter"
 local parallel = require "mqrt.cli.admin.parallel"
 local progress = require "mqrt.cli.admin.progress"
 local queues = require "mqrt.cli.admin.queue"
 local suggest = require "mqrt.config.suggest"
 local text = require "mqrt.cli.admin.text"
 
----Fails if a part of the topic is out of reach, since half a reset is worse than none.
+---Fails if a part of the topic cannot be reached, so that a reset is never partial.
 ---@param group mqrt.Group
 ---@param route mqrt.Route
 local function require_whole(group, route)
@@ -25,7 +25,7 @@ local function require_whole(group, route)
       command.fail("%s. Nothing was reset; --queue resets single queues", coverage.explain(route.gaps))
     end
   end
-  command.warn_of(route.gaps)
+  command.warn_about(route.gaps)
 end
 
 ---@param group mqrt.Group
@@ -99,7 +99,7 @@ local function summarise(report)
     or report.told_at_once and ("Its %s been told."):format(
       report.members == 1 and "member has" or report.members .. " members have"
     )
-    or "Members other than mqrt's take up to 20 s to follow."
+    or "Members that are not mqrt apply the reset within 20 s."
   return ("Reset %s in %s: %s. %s"):format(report.group, report.topic, effect, who)
 end
 
@@ -135,18 +135,18 @@ local function run(args)
 
   local cluster = clusters.open(args)
   local group = groups.new(cluster, args.group)
-  cluster.spare_reader = group.name
+  cluster.fallback_reader = group.name
   local moves, moving
   command.prepare(function()
     moves = choose_queues(group, args)
     group:must_exist()
     plan(group, moves, args)
-    moving = mover.new(group, moves)
-    command.warn_of(group:obstacles(moves))
+    reset = resetter.new(group, moves)
+    command.warn_about(group:obstacles(moves))
   end)
 
   local report = { group = group.label, topic = cluster:unwrap(args.topic), dry_run = args.dry_run or false }
-  report.members, report.repeated, report.skipped, report.queues = #moving.members, 0, 0, json.array {}
+  report.members, report.repeated, report.skipped, report.queues = #reset.members, 0, 0, json.array {}
   report.brokers = coverage.brokers(moves)
   for index, move in ipairs(moves) do
     local change = move.to - math.max(move.min, math.min(move.from or 0, move.max))
@@ -156,7 +156,7 @@ local function run(args)
       { broker = move.broker, id = move.id, from = move.from, to = move.to, min = move.min, max = move.max }
   end
   if not args.dry_run then
-    report.told_at_once = moving:run()
+    report.told_at_once = reset:run()
   end
   command.report(args, report, render)
 end

@@ -24,7 +24,7 @@ local function check_flags(args)
   end
 end
 
----A broker takes messages that nobody is allowed to read.
+---A broker accepts messages even if nobody is allowed to read them.
 ---@param cluster mqrt.Cluster
 ---@param topic string
 local function warn_if_unreadable(cluster, topic)

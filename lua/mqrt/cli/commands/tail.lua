@@ -24,10 +24,10 @@ local ROUTE_INTERVAL = 5
 -- With --to in the future: how long after it a message stored just in time may take to be readable.
 local SETTLING_TIME = 0.5
 
-local ENOUGH = {}
+local FINISHED = {}
 
 ---@class (private) mqrt.TailedQueue: mqrt.RoutedQueue
----@field offset integer The next to be printed, once what was stored has been.
+---@field offset integer The next offset to print after the stored messages.
 ---@field seen_ms integer? When the latest message that is known to come before `offset` was stored.
 ---@field batches fun(): mqrt.StoredMessage[]?
 ---@field records mqrt.StoredMessage[]
@@ -42,7 +42,7 @@ local ENOUGH = {}
 ---@field queues mqrt.TailedQueue[]
 ---@field printed integer
 ---@field failed boolean?
----@field is_unread boolean?
+---@field is_output_closed boolean?
 local Tail = {}
 Tail.__index = Tail
 
@@ -61,15 +61,15 @@ function Tail:print(queue, record)
   print(args.json and json.printable(message) or args.bodies and show.body(message) or show.line(message))
   self.printed = self.printed + 1
   if self.printed == args.count then
-    error(ENOUGH)
+    error(FINISHED)
   end
 end
 
 function Tail:flush()
   local ok, err = self.cluster.client.task.flush()
   if err == "Broken pipe" then
-    self.is_unread = true -- As in `mqrt tail orders | head`, where there is nothing to explain.
-    error(ENOUGH)
+    self.is_output_closed = true -- As in `mqrt tail orders | head`, where there is nothing to explain.
+    error(FINISHED)
   elseif not ok then
     command.fail("cannot write to standard output: %s", err)
   end
@@ -78,7 +78,7 @@ end
 ---Puts a queue that has a next record into `line`, which has the earliest last.
 ---@param line mqrt.TailedQueue[]
 ---@param queue mqrt.TailedQueue
-function Tail:line_up(line, queue)
+function Tail:enqueue(line, queue)
   while not queue.records[queue.index] do
     self:flush()
     local records = queue.batches()
@@ -115,7 +115,7 @@ function Tail:print_stored(from, to)
     queue.batches = queues.batches(cluster, queue, starts[queue], queue.offset, self.args.tag)
   end
   for _, queue in ipairs(self.queues) do
-    self:line_up(line, queue)
+    self:enqueue(line, queue)
   end
 
   local shows_progress = not system.is_terminal(STDOUT)
@@ -123,7 +123,7 @@ function Tail:print_stored(from, to)
     local queue = table.remove(line)
     self:print(queue, queue.records[queue.index])
     queue.index = queue.index + 1
-    self:line_up(line, queue)
+    self:enqueue(line, queue)
     if shows_progress then
       progress.show("printed", self.printed, not self.args.tag and total or nil)
     end
@@ -168,7 +168,7 @@ function Tail:check_offset(queue)
   end
 end
 
----Prints what arrives until --to, and outlasts a restart of the broker.
+---Prints what arrives until --to, and survives a restart of the broker.
 ---@param queue mqrt.TailedQueue
 function Tail:follow(queue)
   local was_failing = false
@@ -230,15 +230,15 @@ function Tail:print_arriving()
   end, function()
     if self.to_ms < math.huge then
       parallel.sleep(self.to_ms / 1000 + SETTLING_TIME - self.cluster.client.task.now())
-      error(ENOUGH)
+      error(FINISHED)
     end
   end)
 end
 
 ---@param fn function
-local function until_enough(fn, ...)
+local function until_finished(fn, ...)
   local ok, err = xpcall(fn, debug.traceback, ...)
-  if not ok and err ~= ENOUGH then
+  if not ok and err ~= FINISHED then
     error(err, 0)
   end
 end
@@ -249,10 +249,10 @@ function Tail:run(from, to)
   self:print_stored(from, to or "last")
   if not to or type(to) == "table" and to.time > self.args.now then
     self:flush()
-    until_enough(self.print_arriving, self)
-    -- Whatever a broker stored in time and has not handed over yet.
+    until_finished(self.print_arriving, self)
+    -- Messages that a broker stored before --to and has not delivered yet.
     parallel.each(
-      self.printed ~= self.args.count and not self.is_unread and self.queues or {},
+      self.printed ~= self.args.count and not self.is_output_closed and self.queues or {},
       function(queue)
         repeat
         until self:print_more(queue, false)
@@ -277,12 +277,12 @@ local function run(args)
   end
 
   local cluster = clusters.open(args)
-  cluster.spare_reader = args.group and cluster:wrap(args.group)
+  cluster.fallback_reader = args.group and cluster:wrap(args.group)
   local route = cluster:route(cluster:wrap(args.topic))
   if to then
     coverage.ask_readers(cluster, route)
   end
-  command.warn_of(route.gaps)
+  command.warn_about(route.gaps)
   local tail = setmetatable({
     cluster = cluster,
     args = args,
@@ -292,14 +292,14 @@ local function run(args)
     to_ms = type(to) == "table" and math.floor(to.time * 1000 + 0.5) or math.huge,
     printed = 0,
   }, Tail)
-  until_enough(tail.run, tail, from or to and "first" or "last", to)
+  until_finished(tail.run, tail, from or to and "first" or "last", to)
   progress.clear()
-  local must_cover_all = to and tail.printed ~= args.count and not tail.is_unread
+  local must_cover_all = to and tail.printed ~= args.count and not tail.is_output_closed
   if must_cover_all then
-    until_enough(tail.flush, tail)
+    until_finished(tail.flush, tail)
     command.warn(coverage.describe(coverage.brokers(tail.queues)))
   end
-  return (tail.failed or tail.is_unread or must_cover_all and route.gaps[1]) and 1 or 0
+  return (tail.failed or tail.is_output_closed or must_cover_all and route.gaps[1]) and 1 or 0
 end
 
 return command.define {

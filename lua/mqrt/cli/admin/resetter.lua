@@ -1,4 +1,4 @@
--- Gets exact offsets to a group's brokers and to its running members, a broker at a time.
+-- Sends exact offsets to a group's brokers and to its running members, for each broker separately.
 --
 -- With no member, a commit is enough. A broker that keeps resets (5.x) takes an offset for each queue, and
 -- passes it to that queue's next pull. Any other broker can only send the members its stored offsets, so
@@ -9,9 +9,9 @@ local interrupt = require "mqrt.cli.admin.interrupt"
 local names = require "mqrt.config.names"
 local parallel = require "mqrt.cli.admin.parallel"
 
-local mover = {}
+local resetter = {}
 
--- A member's own commit can come between ours and the broker's reading of it.
+-- A member's own commit can overwrite ours before the broker reads it.
 local TRIES = 5
 
 ---@class mqrt.Move: mqrt.RoutedQueue
@@ -20,48 +20,48 @@ local TRIES = 5
 ---@field min integer
 ---@field max integer
 
----@class (private) mqrt.MovedBroker: mqrt.Broker
+---@class (private) mqrt.ResetBroker: mqrt.Broker
 ---@field moves mqrt.Move[]
 ---@field members string[]
 
----@class mqrt.Mover
+---@class mqrt.Resetter
 ---@field group mqrt.Group
----@field sites mqrt.MovedBroker[]
+---@field brokers mqrt.ResetBroker[]
 ---@field members string[]
----@field statuses table<string, table|false> By member, from before the reset. Only mqrt's have one.
-local Mover = {}
-Mover.__index = Mover
+---@field statuses table<string, table|false> By member, from before the reset. Only mqrt members have one.
+local Resetter = {}
+Resetter.__index = Resetter
 
 ---Finds the members, and changes nothing. Fails if the group cannot be moved.
 ---@param group mqrt.Group
 ---@param moves mqrt.Move[] Sorted.
----@return mqrt.Mover
-function mover.new(group, moves)
-  local self = setmetatable({ group = group, sites = {}, members = {}, statuses = {} }, Mover)
+---@return mqrt.Resetter
+function resetter.new(group, moves)
+  local self = setmetatable({ group = group, brokers = {}, members = {}, statuses = {} }, Resetter)
   for _, move in ipairs(moves) do
-    local site = move.at --[[@as mqrt.MovedBroker]]
-    if site ~= self.sites[#self.sites] then
-      self.sites[#self.sites + 1], site.moves = site, {}
+    local broker = move.at --[[@as mqrt.ResetBroker]]
+    if broker ~= self.brokers[#self.brokers] then
+      self.brokers[#self.brokers + 1], broker.moves = broker, {}
     end
-    table.insert(site.moves, move)
+    table.insert(broker.moves, move)
   end
-  parallel.each(self.sites, function(site)
-    site.members = group:member_ids(site)
-    parallel.each(site.members, function(id)
-      self:meet(site, id)
+  parallel.each(self.brokers, function(broker)
+    broker.members = group:member_ids(broker)
+    parallel.each(broker.members, function(id)
+      self:add_member(broker, id)
     end)
   end)
   return self
 end
 
----@param site mqrt.MovedBroker
+---@param broker mqrt.ResetBroker
 ---@param id string
-function Mover:meet(site, id)
+function Resetter:add_member(broker, id)
   if self.statuses[id] ~= nil then
     return
   end
   self.members[#self.members + 1], self.statuses[id] = id, false
-  local _, info = command.try(self.group.ask_member, self.group, site, id)
+  local _, info = command.try(self.group.ask_member, self.group, broker, id)
   local status = info and info.mqrt_status
   if status and status.mode == "broadcasting" or info and info.is_broadcasting then
     command.fail("cannot reset %s: it broadcasts, so each member keeps its own offsets", self.group.label)
@@ -69,18 +69,18 @@ function Mover:meet(site, id)
   self.statuses[id] = status or false
 end
 
----@param site mqrt.MovedBroker
-function Mover:commit(site)
+---@param broker mqrt.ResetBroker
+function Resetter:commit(broker)
   local function commit(move)
     self.group:commit(move, move.to)
   end
-  commit(site.moves[1])
-  parallel.each({ table.unpack(site.moves, 2) }, commit)
+  commit(broker.moves[1])
+  parallel.each({ table.unpack(broker.moves, 2) }, commit)
 end
 
 ---@param move mqrt.Move
----@return table<integer, integer> offsets Those that the broker has given out, by queue id.
-function Mover:ask_broker(move)
+---@return table<integer, integer> offsets The offsets that the broker has reset to, by queue id.
+function Resetter:ask_broker(move)
   local group, offsets = self.group, {}
   local reply = group.cluster:ask(move.at, {
     name = "reset_group",
@@ -95,28 +95,28 @@ function Mover:ask_broker(move)
   return offsets
 end
 
----@param site mqrt.MovedBroker
+---@param broker mqrt.ResetBroker
 ---@return boolean is_done False if the broker is set to leave resets to the members, as 4.x does.
-function Mover:reset_on_broker(site)
-  local first = site.moves[1]
+function Resetter:reset_on_broker(broker)
+  local first = broker.moves[1]
   local offsets = self:ask_broker(first)
   local was_taken = offsets[first.id] == first.to
   offsets[first.id] = nil
   if not was_taken or next(offsets) then
     return false
   end
-  parallel.each({ table.unpack(site.moves, 2) }, function(move)
+  parallel.each({ table.unpack(broker.moves, 2) }, function(move)
     self:ask_broker(move)
   end)
   return true
 end
 
----@param site mqrt.MovedBroker
-function Mover:reset_through_members(site)
+---@param broker mqrt.ResetBroker
+function Resetter:reset_through_members(broker)
   for _ = 1, TRIES do
-    self:commit(site)
-    local offsets, is_exact = self:ask_broker(site.moves[1]), true
-    for _, move in ipairs(site.moves) do
+    self:commit(broker)
+    local offsets, is_exact = self:ask_broker(broker.moves[1]), true
+    for _, move in ipairs(broker.moves) do
       is_exact = is_exact and (offsets[move.id] or move.to) == move.to
     end
     if is_exact then
@@ -126,77 +126,77 @@ function Mover:reset_through_members(site)
   command.fail(
     "the members of %s kept committing over the reset on %s; stop them first",
     self.group.label,
-    site.name
+    broker.name
   )
 end
 
----With each offset goes the queue's generation, by which a member knows whether it has heard already.
----@param site mqrt.MovedBroker
+---Each offset comes with the queue's generation, so a member can tell whether it has already reset.
+---@param broker mqrt.ResetBroker
 ---@param id string
-function Mover:tell_member(site, id)
+function Resetter:tell_member(broker, id)
   local generations, resets = {}, {}
   for _, queue in ipairs(self.statuses[id].queues) do
     generations[names.queue(queue)] = queue.generation
   end
-  for index, move in ipairs(site.moves) do
+  for index, move in ipairs(broker.moves) do
     resets[index] = { queue = move, offset = move.to, generation = generations[names.queue(move)] or -1 }
   end
-  self.group:ask_member(site, id, { resets = resets })
+  self.group:ask_member(broker, id, { resets = resets })
 end
 
----@param site mqrt.MovedBroker
+---@param broker mqrt.ResetBroker
 ---@return boolean all_told
-function Mover:tell_members(site)
+function Resetter:tell_members(broker)
   local all_told = true
-  parallel.each(site.members, function(id)
-    local is_told = self.statuses[id] and not command.try(self.tell_member, self, site, id)
+  parallel.each(broker.members, function(id)
+    local is_told = self.statuses[id] and not command.try(self.tell_member, self, broker, id)
     all_told = all_told and is_told
   end)
   return all_told
 end
 
----@param site mqrt.MovedBroker
-function Mover:move_offline(site)
-  self:commit(site)
-  -- 5.x ignores commits to a queue whose last reset no member has heard of yet.
-  parallel.each(site.features.keeps_resets and site.moves or {}, function(move)
+---@param broker mqrt.ResetBroker
+function Resetter:move_offline(broker)
+  self:commit(broker)
+  -- 5.x ignores commits to a queue whose last reset no member has received yet.
+  parallel.each(broker.features.keeps_resets and broker.moves or {}, function(move)
     if self.group:offset(move) ~= move.to then
       self:ask_broker(move)
     end
   end)
 end
 
----@param site mqrt.MovedBroker
+---@param broker mqrt.ResetBroker
 ---@return boolean told_at_once
-function Mover:move(site)
-  if #site.members == 0 then
-    self:move_offline(site)
+function Resetter:move(broker)
+  if #broker.members == 0 then
+    self:move_offline(broker)
     return true
-  elseif site.features.keeps_resets and self:reset_on_broker(site) then
-    return self:tell_members(site)
+  elseif broker.features.keeps_resets and self:reset_on_broker(broker) then
+    return self:tell_members(broker)
   end
-  local all_mqrt = not site.features.keeps_resets
-  for _, id in ipairs(site.members) do
+  local all_mqrt = not broker.features.keeps_resets
+  for _, id in ipairs(broker.members) do
     all_mqrt = all_mqrt and self.statuses[id] ~= false
   end
   if all_mqrt then
-    self:commit(site)
-    if self:tell_members(site) then
+    self:commit(broker)
+    if self:tell_members(broker) then
       return true
     end
   end
-  self:reset_through_members(site)
+  self:reset_through_members(broker)
   return false
 end
 
 ---Moves every broker that it can. A first signal lets it finish, and a second one ends it.
 ---@return boolean told_at_once Whether every member knows already.
-function Mover:run()
+function Resetter:run()
   local told_at_once, is_moved, first_failure = true, {}, nil
   local has_finished = interrupt.run(1, function()
-    parallel.each(self.sites, function(site)
-      local failure, told = command.try(self.move, self, site)
-      is_moved[site] = not failure
+    parallel.each(self.brokers, function(broker)
+      local failure, told = command.try(self.move, self, broker)
+      is_moved[broker] = not failure
       told_at_once, first_failure = told_at_once and told, first_failure or failure
     end)
   end)
@@ -204,8 +204,8 @@ function Mover:run()
     return told_at_once
   end
   local moved, unsure = {}, {}
-  for _, site in ipairs(self.sites) do
-    table.insert(is_moved[site] and moved or unsure, site.name)
+  for _, broker in ipairs(self.brokers) do
+    table.insert(is_moved[broker] and moved or unsure, broker.name)
   end
   return command.fail(
     "%s; %sany queue of %s may or may not have been reset, so run the command again",
@@ -215,4 +215,4 @@ function Mover:run()
   )
 end
 
-return mover
+return resetter

@@ -1,17 +1,17 @@
--- Which dead letters have been given back to their group.
+-- Which dead letters have been redriven.
 --
--- The brokers remember it in two ways. Each copy names its letter, and is on the same broker and younger,
--- so it outlives it. And the group's offset in the dead-letter queue, the mark, is kept at the first letter
--- with no copy, which spares later runs most of the search for them.
+-- The brokers remember it in two ways. Each copy names its dead letter. It is on the same broker and newer,
+-- so the broker deletes it later. Also, the group's offset in the dead-letter queue, called the mark, is at
+-- the first letter that has no copy. That saves later runs most of the search for copies.
 --
--- A mark can outlive its letters, when the topic is made again or a fail-over shortens the log. So the store
+-- A mark becomes invalid when the topic is recreated or a fail-over shortens the log. So the store
 -- time of the letter before it is kept too, as the offset of a queue that does not exist.
 
 local command = require "mqrt.cli.admin.command"
 local progress = require "mqrt.cli.admin.progress"
 local queues = require "mqrt.cli.admin.queue"
 
-local letters = {}
+local dead_letters = {}
 
 -- Counting reads no more messages than this from one queue.
 local COUNT_READS_MAX = 5000
@@ -28,7 +28,7 @@ end
 ---@param group mqrt.Group
 ---@param queue mqrt.RoutedQueue
 ---@param letter mqrt.StoredMessage
-function letters.mark_past(group, queue, letter)
+function dead_letters.mark_past(group, queue, letter)
   group:commit(time_queue(queue), letter.stored_ms)
   group:commit(queue, letter.offset + 1)
 end
@@ -46,9 +46,9 @@ end
 ---@param group mqrt.Group
 ---@param queue mqrt.RoutedQueue
 ---@return integer min
----@return integer mark Every letter before this has been given back.
+---@return integer mark Every letter before this has been redriven.
 ---@return integer max
-function letters.bounds(group, queue)
+function dead_letters.bounds(group, queue)
   local min, max = queues.bounds(group.cluster, queue)
   local mark = group:offset(queue) or min
   local is_valid = mark > min and mark <= max and not is_from_other_log(group, queue, mark)
@@ -60,7 +60,7 @@ end
 ---@param oldest mqrt.StoredMessage The oldest letter that matters.
 ---@param limit? integer The most messages to read from a queue.
 ---@return table<string, true>? copied The letters that have a copy, by offset id. Nil past the limit.
-function letters.find_copied(group, broker, oldest, limit)
+function dead_letters.find_copied(group, broker, oldest, limit)
   local cluster, copied = group.cluster, {}
   for _, queue in ipairs(cluster:find_queues(group.retry_topic) or {}) do
     if queue.broker == broker then
@@ -84,16 +84,16 @@ end
 
 ---@param group mqrt.Group
 ---@param queue mqrt.RoutedQueue
----@return integer count Of the letters that have not been given back.
+---@return integer count Of the letters that have not been redriven.
 ---@return boolean is_exact False if the copies are too many or may not be read, so that it may be too high.
-function letters.count(group, queue)
-  local _, mark, max = letters.bounds(group, queue)
+function dead_letters.count(group, queue)
+  local _, mark, max = dead_letters.bounds(group, queue)
   local oldest = mark < max and queues.pull(group.cluster, queue, mark, { count = 1 }).records[1]
   if not oldest then
     return max - mark, true
   end
   local count, _, copied =
-    max - mark, command.try(letters.find_copied, group, queue.broker, oldest, COUNT_READS_MAX)
+    max - mark, command.try(dead_letters.find_copied, group, queue.broker, oldest, COUNT_READS_MAX)
   if not copied or next(copied) and count > COUNT_READS_MAX then
     return count, false
   end
@@ -105,4 +105,4 @@ function letters.count(group, queue)
   return count, true
 end
 
-return letters
+return dead_letters

@@ -1,22 +1,22 @@
--- Asks every broker and every member about a group, in waves of parallel requests. One that
--- does not answer is a finding, and not the end of the survey.
+-- Asks every broker and every member about a group, in rounds of parallel requests. If one does not
+-- answer, that becomes a finding and the rest continue.
 
 local command = require "mqrt.cli.admin.command"
 local coverage = require "mqrt.cli.admin.coverage"
-local foreign = require "mqrt.cli.admin.foreign"
-local letters = require "mqrt.cli.admin.letters"
+local other_client = require "mqrt.cli.admin.other_client"
+local dead_letters = require "mqrt.cli.admin.dead_letters"
 local names = require "mqrt.config.names"
 local parallel = require "mqrt.cli.admin.parallel"
 local picture = require "mqrt.cli.admin.picture"
 local queues = require "mqrt.cli.admin.queue"
 local show = require "mqrt.cli.admin.show"
 
-local survey = {}
+local collector = {}
 
--- Java does not say how long a listener has run, so a queue that may be stuck is looked at twice.
-local SECOND_LOOK_DELAY = 1
+-- Java does not say how long a listener has run, so a queue that may be stuck is checked twice.
+local SECOND_CHECK_DELAY = 1
 
----@class (private) mqrt.Survey
+---@class (private) mqrt.Collector
 ---@field group mqrt.Group
 ---@field cluster mqrt.Cluster
 ---@field stuck_after_ms integer
@@ -24,13 +24,13 @@ local SECOND_LOOK_DELAY = 1
 ---@field brokers table<string, mqrt.Broker> Those that have answered, by name.
 ---@field listed table<string, table<string, table>> Each broker's connections, by member.
 ---@field topics table<string, true>
----@field queues table<string, mqrt.SeenQueue> By the wire's name.
+---@field queues table<string, mqrt.SeenQueue> By name, with the namespace.
 ---@field claims table[]
 ---@field registered table<string, true> The brokers that the name servers list.
 ---@field missed table<string, true> Brokers that members have used, and that are not registered.
 ---@field routed mqrt.RoutedQueue[] The readable queues on brokers that have answered.
-local Survey = {}
-Survey.__index = Survey
+local Collector = {}
+Collector.__index = Collector
 
 ---@param set table<string, any>
 ---@return string[]
@@ -43,11 +43,11 @@ local function sorted_keys(set)
   return keys
 end
 
----@param topic string As the wire has it.
+---@param topic string With the namespace.
 ---@param broker string
 ---@param id integer
 ---@return mqrt.SeenQueue
-function Survey:queue(topic, broker, id)
+function Collector:queue(topic, broker, id)
   local name = names.queue { topic = topic, broker = broker, id = id }
   if not self.queues[name] then
     topic = self.cluster:unwrap(topic)
@@ -59,7 +59,7 @@ end
 
 ---@param broker mqrt.Broker
 ---@param topic string? One in which the group has no offset, if given.
-function Survey:read_offsets(broker, topic)
+function Collector:read_offsets(broker, topic)
   for _, stats in ipairs(self.group:progress(broker, topic)) do
     local name = stats.queue
     if name.topic ~= self.group.dead_topic then
@@ -71,7 +71,7 @@ function Survey:read_offsets(broker, topic)
 end
 
 ---@param broker mqrt.Broker
-function Survey:read_connections(broker)
+function Collector:read_connections(broker)
   local found = self.group:connections(broker) or { members = {}, filters = {}, is_broadcasting = false }
   for _, connection in ipairs(found.members --[[@as table[] ]]) do
     local by_broker = self.listed[connection.client_id] or {}
@@ -85,7 +85,7 @@ function Survey:read_connections(broker)
 end
 
 ---@return table<string, string> failures By broker.
-function Survey:ask_brokers()
+function Collector:ask_brokers()
   local failures, brokers = {}, self.cluster:brokers()
   parallel.each(brokers, function(broker)
     self.registered[broker.name] = true
@@ -105,7 +105,7 @@ end
 ---@param id string
 ---@return mqrt.Broker
 ---@return table connection
-function Survey:way_to(id)
+function Collector:broker_of(id)
   for name, connection in pairs(self.listed[id]) do
     if self.brokers[name] then
       return self.brokers[name], connection
@@ -115,13 +115,13 @@ function Survey:way_to(id)
 end
 
 ---@param member mqrt.SeenMember
-function Survey:ask_member(member)
-  local broker, connection = self:way_to(member.id)
+function Collector:ask_member(member)
+  local broker, connection = self:broker_of(member.id)
   local failure, info = command.try(self.group.ask_member, self.group, broker, member.id)
   member.address, member.error, member.is_mqrt = connection.address, failure, info and info.mqrt_status ~= nil
-  member.client = member.is_mqrt and info.client_version or foreign.client(connection, info)
+  member.client = member.is_mqrt and info.client_version or other_client.client(connection, info)
   if info then
-    local status = info.mqrt_status or foreign.status(info)
+    local status = info.mqrt_status or other_client.status(info)
     for name in pairs(coverage.missed_by(status, self.registered)) do
       self.missed[name] = true
     end
@@ -138,7 +138,7 @@ function Survey:ask_member(member)
 end
 
 ---@param gaps mqrt.Gap[]
-function Survey:add_obstacles(gaps)
+function Collector:add_obstacles(gaps)
   for _, gap in ipairs(gaps) do
     self.picture.obstacles[#self.picture.obstacles + 1] = gap.kind ~= "broker_down" and gap or nil
   end
@@ -146,7 +146,7 @@ end
 
 ---Adds the queues in which the group has no offset, and those of brokers that have not answered.
 ---@param topic string
-function Survey:complete(topic)
+function Collector:complete(topic)
   local route, unread = self.cluster:find_route(topic), {}
   if route then
     self:add_obstacles(route.gaps)
@@ -164,12 +164,12 @@ function Survey:complete(topic)
   end)
 end
 
-function Survey:count_dead_letters()
+function Collector:count_dead_letters()
   local route, total, is_exact =
     self.cluster:find_route(self.group.dead_topic) or { queues = {}, gaps = {} }, 0, true
   self:add_obstacles(route.gaps)
   parallel.each(route.queues, function(queue)
-    local count, is_count_exact = letters.count(self.group, queue)
+    local count, is_count_exact = dead_letters.count(self.group, queue)
     total, is_exact = total + count, is_exact and is_count_exact
   end)
   self.picture.dead_letters, self.picture.dead_letters_at_most = total, not is_exact or nil
@@ -177,7 +177,7 @@ end
 
 ---Reads the first unfinished message, unless its owner has described it.
 ---@param queue mqrt.SeenQueue
-function Survey:read_head(queue)
+function Collector:read_head(queue)
   if not queue.head and (queue.lag or 0) > 0 and self.brokers[queue.broker] then
     local where = { topic = self.cluster:wrap(queue.topic), broker = queue.broker, id = queue.id }
     where.at = self.brokers[queue.broker]
@@ -195,7 +195,7 @@ end
 
 ---Marks the queues in which a Java member still holds the same old message a moment later.
 ---@param member mqrt.SeenMember
-function Survey:look_again(member)
+function Collector:check_again(member)
   local suspects = {}
   for _, queue in ipairs(self.picture.queues) do
     local is_held = queue.owners[1] == member.id
@@ -206,21 +206,21 @@ function Survey:look_again(member)
   if member.is_mqrt or not next(suspects) then
     return
   end
-  parallel.sleep(SECOND_LOOK_DELAY)
-  local info = self.group:ask_member(self:way_to(member.id), member.id, { wants_stack = true })
-  for _, claim in ipairs(foreign.status(info).queues) do
+  parallel.sleep(SECOND_CHECK_DELAY)
+  local info = self.group:ask_member(self:broker_of(member.id), member.id, { wants_stack = true })
+  for _, claim in ipairs(other_client.status(info).queues) do
     local queue = suspects[self.cluster:label(claim)]
     if queue and claim.offset == queue.offset then
       queue.state, queue.stuck = "not moving", true
     end
   end
-  local frames = foreign.busy_at(info.stack or "", self.group.name)
+  local frames = other_client.busy_at(info.stack or "", self.group.name)
   member.busy_at = frames[1] and frames
 end
 
----Brokers that have none of the group's queues are none of its business.
+---Ignores brokers that have none of the group's queues.
 ---@param failures table<string, string>
-function Survey:review_brokers(failures)
+function Collector:check_brokers(failures)
   local used = self.missed
   for _, queue in ipairs(self.picture.queues) do
     used[queue.broker] = used[queue.broker] or self.registered[queue.broker]
@@ -228,7 +228,7 @@ function Survey:review_brokers(failures)
   for _, name in ipairs(sorted_keys(used)) do
     local broker = self.brokers[name]
     local failure = failures[name]
-      or not broker and name .. " has left the name server"
+      or not broker and name .. " is no longer registered with the name server"
       or not broker.has_master and name .. " has no master"
     if failure then
       table.insert(self.picture.unreadable, { broker = name, error = failure })
@@ -249,8 +249,8 @@ end
 ---Calls a method for every item, all at once.
 ---@param method function
 ---@param items any[]
----@param is_optional? boolean Whether to go on without what fails.
-function Survey:each(method, items, is_optional)
+---@param is_optional? boolean Whether to ignore failures.
+function Collector:each(method, items, is_optional)
   parallel.each(items, function(item)
     if is_optional then
       command.try(method, self, item)
@@ -263,14 +263,14 @@ end
 ---@param group mqrt.Group
 ---@param stuck_after_ms integer
 ---@return mqrt.Picture picture Without its findings.
-function survey.take(group, stuck_after_ms)
+function collector.collect(group, stuck_after_ms)
   local seen = picture.new(group.label)
   -- stylua: ignore
   local self = setmetatable({
     group = group, cluster = group.cluster, stuck_after_ms = stuck_after_ms, picture = seen,
     brokers = {}, listed = {}, topics = {}, queues = {}, claims = {},
     registered = {}, missed = {}, routed = {},
-  }, Survey)
+  }, Collector)
   local failures = self:ask_brokers()
   if not next(self.topics) and not next(self.listed) then
     group:must_exist()
@@ -283,7 +283,7 @@ function survey.take(group, stuck_after_ms)
   self:each(self.complete, sorted_keys(self.topics))
   self:add_obstacles(group:obstacles(self.routed, seen.broadcasting))
   picture.settle(seen, self.claims, stuck_after_ms)
-  self:review_brokers(failures)
+  self:check_brokers(failures)
 
   -- Reading messages takes rights that an account made for watching may lack.
   parallel.all(function()
@@ -291,8 +291,8 @@ function survey.take(group, stuck_after_ms)
   end, function()
     command.try(self.count_dead_letters, self)
   end)
-  self:each(self.look_again, seen.members, true)
+  self:each(self.check_again, seen.members, true)
   return seen
 end
 
-return survey
+return collector

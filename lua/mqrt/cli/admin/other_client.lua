@@ -1,16 +1,16 @@
--- What can be learnt of a member that is not mqrt's, from its running info.
+-- Reads the running info of a member that is not an mqrt process.
 
 local names = require "mqrt.config.names"
 
-local foreign = {}
+local other_client = {}
 
--- A listener that waits is in one of these, called from the frame that is worth showing.
+-- Stack frames in these packages are skipped, to show the user's own code that called them.
 local PLATFORM = { "java.", "javax.", "jdk.", "sun.", "org.apache.rocketmq.", "io.netty." }
 
 ---@param connection { language: string }
 ---@param info mqrt.RunningInfo?
 ---@return string
-function foreign.client(connection, info)
+function other_client.client(connection, info)
   local language = tostring(connection.language):lower():gsub("^%l", string.upper)
   language = language == "Other" and "unknown" or language
   local version = info and info.client_version
@@ -33,7 +33,7 @@ end
 ---Converts running info to the shape of an mqrt member's status. Some fields stay nil.
 ---@param info mqrt.RunningInfo
 ---@return table status
-function foreign.status(info)
+function other_client.status(info)
   local subscriptions, queues = {}, {}
   for _, filter in ipairs(info.filters) do
     if not names.is_retry(filter.topic) then
@@ -67,7 +67,7 @@ end
 ---@param jstack string Each line begins with its thread's name.
 ---@param group string
 ---@return string[] frames
-function foreign.busy_at(jstack, group)
+function other_client.busy_at(jstack, group)
   local counts, frames, listener = {}, {}, nil
   for line in jstack:gmatch "[^\r\n]+" do
     local thread = line:match "^(.-) *TID: %d+ STATE: "
@@ -88,4 +88,4 @@ function foreign.busy_at(jstack, group)
   return frames
 end
 
-return foreign
+return other_client
