@@ -1,5 +1,6 @@
-/* The typed requests that the admin commands and the metrics make. lua/types/mqrt/native/request.lua
- * describes them for Lua. To add one, describe its structs and add a line to REQUESTS. */
+/* The typed requests that the admin commands and the metrics make.
+ * lua/types/mqrt/native/request.lua describes them for Lua. To add one, describe its structs and
+ * add a line to REQUESTS. */
 #include "bindings/bindings.h"
 #include "bindings/remoting_shape.h"
 #include "remoting/admin.h"
@@ -138,7 +139,7 @@ typedef struct arguments {
     const void *request;
 } arguments;
 
-#define DEFINE_REQUEST(name, request_type, reply_type)                                       \
+#define DEFINE_REQUEST(name, request_type, reply_type)                                             \
     static void start_##name(mqrt_remoting *remoting, mqrt_rpc *rpc, const void *data,             \
                              mqrt_rpc_fn *done)                                                    \
     {                                                                                              \
@@ -146,7 +147,7 @@ typedef struct arguments {
         const mqrt_##request_type *request = given->request;                                       \
         mqrt_target to = {mqrt_peer_at(remoting, given->address), given->broker,                   \
                           given->timeout_ms};                                                      \
-        mqrt_rpc_##name(rpc, to, request, done);                                                                                    \
+        mqrt_rpc_##name(rpc, to, request, done);                                                   \
     }                                                                                              \
     static int push_##name(lua_State *L, const mqrt_outcome *outcome)                              \
     {                                                                                              \

@@ -47,7 +47,8 @@ static void read_field(lua_State *L, int keeper, const mqrt_shape_field *field, 
         *(bool *)at = lua_toboolean(L, -1);
         break;
     case MQRT_SHAPE_INT32:
-        expect(L, field, lua_isinteger(L, -1) && lua_tointeger(L, -1) == (int32_t)lua_tointeger(L, -1));
+        expect(L, field,
+               lua_isinteger(L, -1) && lua_tointeger(L, -1) == (int32_t)lua_tointeger(L, -1));
         *(int32_t *)at = (int32_t)lua_tointeger(L, -1);
         break;
     case MQRT_SHAPE_INT64:

@@ -27,7 +27,8 @@ typedef struct mqrt_names_reply {
     MQRT_VEC(const char *) names;
 } mqrt_names_reply;
 
-/* These give `names`: all topics, from a name server and without `request`; and the groups that read a topic. */
+/* These give `names`: all topics, from a name server and without `request`; and the groups that
+ * read a topic. */
 void mqrt_rpc_topics(mqrt_rpc *rpc, mqrt_target to, const void *request, mqrt_rpc_fn *done);
 void mqrt_rpc_topic_groups(mqrt_rpc *rpc, mqrt_target to, const mqrt_topic_request *request,
                            mqrt_rpc_fn *done);

@@ -132,7 +132,8 @@ void mqrt_rpc_send_copy(mqrt_rpc *rpc, mqrt_target to, const mqrt_copy_request *
         .code = MQRT_REQ_SEND, .content_bytes = sizeof(mqrt_send_reply), .read = read_retry};
     char *retry_topic = mqrt_retry_topic(request->group);
     mqrt_buf properties = copy_properties(to.peer, request, retry_topic);
-    mqrt_send_header header = copy_header(request->group, retry_topic, request->record, &properties);
+    mqrt_send_header header =
+        copy_header(request->group, retry_topic, request->record, &properties);
     header.queue_id = request->queue_id;
     header.retries = request->retries;
     if (request->is_dead)

@@ -96,8 +96,9 @@ static void read_members(mqrt_reply *reply)
 void mqrt_rpc_members(mqrt_rpc *rpc, mqrt_target to, const mqrt_group_request *request,
                       mqrt_rpc_fn *done)
 {
-    static const mqrt_method method = {
-        .code = MQRT_REQ_MEMBERS, .content_bytes = sizeof(mqrt_members_reply), .read = read_members};
+    static const mqrt_method method = {.code = MQRT_REQ_MEMBERS,
+                                       .content_bytes = sizeof(mqrt_members_reply),
+                                       .read = read_members};
     ask_about_group(rpc, to, &method, request, done);
 }
 

@@ -62,7 +62,8 @@ typedef struct mqrt_group_request {
 } mqrt_group_request;
 
 typedef struct mqrt_members_reply {
-    MQRT_VEC(const char *) ids; /* In the broker's order; an id is there once for each connection. */
+    MQRT_VEC(const char *)
+    ids; /* In the broker's order; an id is there once for each connection. */
 } mqrt_members_reply;
 
 /* Gives `members`. A group with no member is MQRT_REPLY_OK, with an empty list. */

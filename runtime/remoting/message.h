@@ -35,7 +35,7 @@ size_t mqrt_records_count(const mqrt_records *records);
 mqrt_str mqrt_properties_tag(mqrt_str properties);
 mqrt_str mqrt_properties_keys(mqrt_str properties); /* Separated by spaces; some may be empty. */
 mqrt_str mqrt_properties_sharding_key(mqrt_str properties);
-mqrt_str mqrt_properties_unique_key(mqrt_str properties); /* The producer's id for it. */
+mqrt_str mqrt_properties_unique_key(mqrt_str properties);  /* The producer's id for it. */
 mqrt_str mqrt_properties_born_host(mqrt_str properties);   /* On a copy: the first producer's. */
 mqrt_str mqrt_properties_dead_letter(mqrt_str properties); /* On a redriven copy: its offset id. */
 

@@ -36,8 +36,9 @@ static void read_cluster(mqrt_reply *reply)
 
 void mqrt_rpc_cluster_at(mqrt_rpc *rpc, mqrt_target to, const void *request, mqrt_rpc_fn *done)
 {
-    static const mqrt_method method = {
-        .code = MQRT_REQ_CLUSTER, .content_bytes = sizeof(mqrt_cluster_reply), .read = read_cluster};
+    static const mqrt_method method = {.code = MQRT_REQ_CLUSTER,
+                                       .content_bytes = sizeof(mqrt_cluster_reply),
+                                       .read = read_cluster};
     (void)request;
     mqrt_rpc_start(rpc, to, &method, &(mqrt_frame){0}, done);
 }
@@ -106,7 +107,8 @@ static void read_route(mqrt_reply *reply)
     mqrt_reply_require(reply, is_valid);
 }
 
-void mqrt_rpc_route_at(mqrt_rpc *rpc, mqrt_target to, const mqrt_topic_request *request, mqrt_rpc_fn *done)
+void mqrt_rpc_route_at(mqrt_rpc *rpc, mqrt_target to, const mqrt_topic_request *request,
+                       mqrt_rpc_fn *done)
 {
     static const mqrt_method method = {
         .code = MQRT_REQ_ROUTE, .content_bytes = sizeof(mqrt_route_reply), .read = read_route};

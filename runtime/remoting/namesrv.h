@@ -50,7 +50,8 @@ typedef struct mqrt_topic_request {
 } mqrt_topic_request;
 
 /* The same two, from one name server. The second does not use `request`. */
-void mqrt_rpc_route_at(mqrt_rpc *rpc, mqrt_target to, const mqrt_topic_request *request, mqrt_rpc_fn *done);
+void mqrt_rpc_route_at(mqrt_rpc *rpc, mqrt_target to, const mqrt_topic_request *request,
+                       mqrt_rpc_fn *done);
 void mqrt_rpc_cluster_at(mqrt_rpc *rpc, mqrt_target to, const void *request, mqrt_rpc_fn *done);
 
 #endif

@@ -14,7 +14,7 @@ typedef struct mqrt_method {
     /* Fills in the content from the reply's frame, and may change the status. It is called for
      * every frame, errors included. NULL if there is nothing to read. */
     void (*read)(mqrt_reply *reply);
-    bool is_relayed;        /* A member writes the reply, so its version is not the broker's. */
+    bool is_relayed;         /* A member writes the reply, so its version is not the broker's. */
     bool needs_no_heartbeat; /* Even if the reply says that the broker does not know the member. */
 } mqrt_method;
 

@@ -1,6 +1,7 @@
 /* A request in flight, and its reply. Every typed request has this form:
  *
- *     void mqrt_rpc_NAME(mqrt_rpc *rpc, mqrt_target to, const mqrt_NAME_request *, mqrt_rpc_fn *done)
+ *     void mqrt_rpc_NAME(mqrt_rpc *rpc, mqrt_target to, const mqrt_NAME_request *, mqrt_rpc_fn
+ * *done)
  *
  * It keeps nothing that the request points to. It calls `done` once, unless cancelled, and never
  * before returning. `done` may send `rpc` again, or free it. Nothing is sent twice here: the caller

@@ -52,9 +52,9 @@ static void write_resets(mqrt_buf *json, const mqrt_queue_resets *resets)
 {
     mqrt_json_write(json, "{'offsetTable':[");
     MQRT_EACH (reset, *resets)
-        mqrt_json_write(json, "%,{'topic':%s,'brokerName':%s,'queueId':%d,'offset':%l,'generation':%l}",
-                        reset.queue.topic, reset.queue.broker, reset.queue.id, reset.offset,
-                        reset.generation);
+        mqrt_json_write(
+            json, "%,{'topic':%s,'brokerName':%s,'queueId':%d,'offset':%l,'generation':%l}",
+            reset.queue.topic, reset.queue.broker, reset.queue.id, reset.offset, reset.generation);
     mqrt_json_write(json, "]}");
 }
 

@@ -220,7 +220,7 @@ for _, version in ipairs(rocketmq.VERSIONS) do
 
     it("shows the secret in no log, status or process list, be it right or wrong", function()
       client:send("secret", { "a" })
-      for secret, sign in pairs { [ACCOUNT.secret_key] = "^a\n", ["wrong-s3cret"] = "check the secret key" } do
+      for secret, sign in pairs { [ACCOUNT.secret_key] = "^a\n", ["wrong-s3cret"] = "secret key" } do
         local socket = files.folder() .. "/ctl"
         local values =
           on("secret", { "--log-level=debug", "--ctl", socket, env = { MQRT_SECRET_KEY = secret } })

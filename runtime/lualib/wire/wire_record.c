@@ -182,10 +182,7 @@ static int encode_batch_record(lua_State *L)
 }
 
 const luaL_Reg mqrt_wire_record_functions[] = {
-    {"decode_records", decode_records},
-    {"encode_record", encode_record},
-    {"encode_batch_record", encode_batch_record},
-    {"decode_properties", decode_properties},
-    {"encode_properties", encode_properties},
-    {0},
+    {"decode_records", decode_records},           {"encode_record", encode_record},
+    {"encode_batch_record", encode_batch_record}, {"decode_properties", decode_properties},
+    {"encode_properties", encode_properties},     {0},
 };

@@ -12,7 +12,8 @@
 
 enum { ZLIB_LEVEL = 5 /* As Java. */, FIRST_ROOM_BYTES = 4 << 10 };
 
-/* A lack of memory must not be reported as damage, or a valid message would become a dead letter. */
+/* A lack of memory must not be reported as damage, or a valid message would become a dead letter.
+ */
 static void check_memory(bool enough)
 {
     if (!enough)

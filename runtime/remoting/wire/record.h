@@ -66,8 +66,8 @@ mqrt_str mqrt_host_parse(mqrt_str address, char bytes[MQRT_HOST_MAX_BYTES]);
 
 /* Takes the next property from `rest`; false at the end. Malformed pairs are skipped. */
 bool mqrt_properties_next(mqrt_str *rest, mqrt_str *name, mqrt_str *value);
-/* Absent if there is none. If two have the same name, the first counts: a broker appends the properties
- * of a batch, with its id, to those of each message. */
+/* Absent if there is none. If two have the same name, the first counts: a broker appends the
+ * properties of a batch, with its id, to those of each message. */
 mqrt_str mqrt_properties_get(mqrt_str properties, const char *name);
 /* An empty value is left out. Neither string may hold the separators, bytes 1 and 2. */
 void mqrt_properties_add(mqrt_buf *out, const char *name, mqrt_str value);

@@ -5,8 +5,8 @@
 #include "base/str.h"
 
 /* Whether a broker accepts the expression. It silently stops reading at the first token
- * that cannot continue it: `city LIKE 'O%'` passes as `city`, which matches nothing. `ignored`, unless
- * NULL, is set to the text from there on. */
+ * that cannot continue it: `city LIKE 'O%'` passes as `city`, which matches nothing. `ignored`,
+ * unless NULL, is set to the text from there on. */
 bool mqrt_sql_check(mqrt_str expression, bool version_4, mqrt_str *ignored);
 
 /* An invalid expression matches nothing. */

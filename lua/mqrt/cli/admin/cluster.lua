@@ -63,7 +63,12 @@ function Cluster:start(server, request)
   if not server.address then
     command.fail("cannot %s: %s is down", request.purpose, server.name)
   end
-  return self.client.task.request(request.name, server, request.fields or {}, request.timeout or DEFAULT_TIMEOUT)
+  return self.client.task.request(
+    request.name,
+    server,
+    request.fields or {},
+    request.timeout or DEFAULT_TIMEOUT
+  )
 end
 
 ---@param request mqrt.Request
@@ -174,7 +179,8 @@ end
 ---@param name string
 ---@return any never
 function Cluster:fail_unknown(what, name)
-  local _, replies = command.try(self.ask_name_servers, self, { name = "topics", purpose = "list the topics" })
+  local _, replies =
+    command.try(self.ask_name_servers, self, { name = "topics", purpose = "list the topics" })
   local known, pattern = {}, what == "group" and "^%%RETRY%%(.+)" or ".+"
   for _, topic in ipairs(replies and replies[1].names or {}) do
     known[#known + 1] = self:wrap(topic) == topic and self:unwrap(topic):match(pattern) or nil

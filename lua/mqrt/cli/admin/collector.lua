@@ -73,7 +73,9 @@ end
 ---@param broker mqrt.Broker
 function Collector:read_connections(broker)
   local found = self.group:connections(broker) or { members = {}, filters = {}, is_broadcasting = false }
-  for _, connection in ipairs(found.members --[[@as table[] ]]) do
+  for _, connection in
+    ipairs(found.members --[[@as table[] ]])
+  do
     local by_broker = self.listed[connection.client_id] or {}
     connection.count = (by_broker[broker.name] or { count = 0 }).count + 1
     self.listed[connection.client_id], by_broker[broker.name] = by_broker, connection
@@ -128,9 +130,7 @@ function Collector:ask_member(member)
     local claims = picture.describe(member, status, self.cluster.namespace)
     table.move(claims, 1, #claims, #self.claims + 1, self.claims)
     -- Java's older pull consumer keeps no table of its queues.
-    member.tells_queues = member.is_mqrt
-      or #claims > 0
-      or not info.is_polled
+    member.tells_queues = member.is_mqrt or #claims > 0 or not info.is_polled
     for _, subscription in ipairs(member.subscriptions) do
       self.topics[self.cluster:wrap(subscription.topic)] = true
     end

@@ -22,10 +22,13 @@ end
 ---@return table
 local function claim_on(held, is_orderly)
   local queue = held.queue
-  local claim = { topic = queue.topic, broker = queue.broker, id = queue.id, state = "running", popped = held.popped }
+  local claim =
+    { topic = queue.topic, broker = queue.broker, id = queue.id, state = "running", popped = held.popped }
   if not held.popped then
     claim.buffered, claim.offset = held.buffered, held.offset >= 0 and held.offset or nil
-    claim.state = held.is_dropped and "handing over" or is_orderly and not held.is_locked and "fenced" or "running"
+    claim.state = held.is_dropped and "handing over"
+      or is_orderly and not held.is_locked and "fenced"
+      or "running"
   end
   return claim
 end
@@ -37,7 +40,10 @@ function other_client.status(info)
   local subscriptions, queues = {}, {}
   for _, filter in ipairs(info.filters) do
     if not names.is_retry(filter.topic) then
-      table.insert(subscriptions, { topic = filter.topic, expression = filter.expression or "*", sql = filter.sql })
+      table.insert(
+        subscriptions,
+        { topic = filter.topic, expression = filter.expression or "*", sql = filter.sql }
+      )
     end
   end
   for index, held in ipairs(info.queues) do

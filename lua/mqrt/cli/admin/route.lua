@@ -33,7 +33,8 @@ function routes.merge_brokers(replies)
     for _, data in ipairs(reply.brokers) do
       local known, has_master = brokers[data.name], data.master ~= nil
       if not known or has_master and not known.has_master then
-        brokers[data.name] = { name = data.name, address = data.master or data.replica, has_master = has_master }
+        brokers[data.name] =
+          { name = data.name, address = data.master or data.replica, has_master = has_master }
       end
     end
   end

@@ -122,8 +122,7 @@ function Redrive:await_copy(queue)
   queue.receipt = nil
   local function has_copy(topic)
     local where = { topic = topic, broker = queue.broker, id = receipt.queue_id, at = queue.at }
-    local record =
-      queues.pull(self.cluster, where, receipt.queue_offset, { count = 1 }).records[1]
+    local record = queues.pull(self.cluster, where, receipt.queue_offset, { count = 1 }).records[1]
     return record ~= nil and record.offset_id == receipt.offset_id
   end
   for _ = 1, COPY_CHECKS do
@@ -226,7 +225,8 @@ local function run(args)
   local dead, failure = self.dead, nil
   local has_finished = interrupt.run(1, function()
     parallel.each(dead, function(queue)
-      local stopped, unfinished = command.try(self.send_queue, self, queue), command.try(self.finish, self, queue)
+      local stopped, unfinished =
+        command.try(self.send_queue, self, queue), command.try(self.finish, self, queue)
       failure = failure or stopped or unfinished
     end)
   end)

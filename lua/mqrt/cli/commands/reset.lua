@@ -136,7 +136,7 @@ local function run(args)
   local cluster = clusters.open(args)
   local group = groups.new(cluster, args.group)
   cluster.fallback_reader = group.name
-  local moves, moving
+  local moves, reset
   command.prepare(function()
     moves = choose_queues(group, args)
     group:must_exist()

@@ -1,5 +1,5 @@
--- Keeps the lag metrics correct. The core learns where a queue ends only from a pull, and a queue that is paused or
--- stuck stops pulling; so for such queues a scrape asks the broker, once for each topic.
+-- Keeps the lag metrics correct. The core learns where a queue ends only from a pull, and a queue that is
+-- paused or stuck stops pulling. For such queues a scrape asks the broker, once for each topic.
 
 local names = require "mqrt.config.names"
 
