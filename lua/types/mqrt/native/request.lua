@@ -35,7 +35,7 @@
 
 ---@alias mqrt.Features { keeps_resets: boolean, has_bans: boolean, locks_block_retries: boolean }
 ---@alias mqrt.BrokerData { name: string, master?: string, replica?: string }
----@alias mqrt.Filter { topic: string, expression?: string, sql: boolean }
+---@alias mqrt.TopicFilter { topic: string, expression?: string, sql: boolean }
 ---@alias mqrt.QueueStats { queue: mqrt.Queue, max: integer, offset: integer, newest_ms: integer }
 ---@alias mqrt.RouteReply { queues: mqrt.QueueData[], brokers: mqrt.BrokerData[], is_static: boolean }
 ---@alias mqrt.SendReply { offset_id?: string, queue_id: integer, queue_offset: integer }
@@ -51,7 +51,7 @@
 
 ---@class mqrt.ConnectionsReply
 ---@field members { client_id: string, language: string, address?: string }[]
----@field filters mqrt.Filter[]
+---@field filters mqrt.TopicFilter[]
 ---@field is_broadcasting boolean
 
 ---@class mqrt.HeldQueue
@@ -71,7 +71,7 @@
 ---@field is_orderly boolean
 ---@field is_polled boolean
 ---@field workers integer
----@field filters mqrt.Filter[]
+---@field filters mqrt.TopicFilter[]
 ---@field queues mqrt.HeldQueue[]
 ---@field stack? string
 
