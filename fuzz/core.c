@@ -50,7 +50,7 @@ static void receive(member *m, uint64_t connection, const mqrt_frame *frame)
     mqrt_frame_encode(frame, NULL, &bytes);
     mqrt_frame *copy = mqrt_frame_decode(mqrt_buf_str(&bytes), NULL);
     if (copy)
-        mqrt_core_received(m->core, connection, copy);
+        mqrt_remoting_received(mqrt_core_remoting(m->core), connection, copy);
     mqrt_buf_deinit(&bytes);
 }
 
@@ -71,7 +71,7 @@ static void receive_another(member *m, uint64_t connection, mqrt_str bytes, cons
         return;
     if (real)
         other->opaque = real->opaque;
-    mqrt_core_received(m->core, connection, other);
+    mqrt_remoting_received(mqrt_core_remoting(m->core), connection, other);
 }
 
 static void receive_damaged(member *m, uint64_t connection, mqrt_frame frame, const fault *f)
@@ -119,9 +119,9 @@ static void perform(world *w, size_t index, mqrt_effect *effect)
     if (effect->kind == MQRT_EFFECT_OPEN) {
         mqrt_node *node = mqrt_sandbox_node_at(w->sandbox, mqrt_buf_text(&effect->bytes));
         if (node && mqrt_sandbox_accept(node, id, "127.0.0.1:9"))
-            mqrt_core_opened(m->core, effect->connection);
+            mqrt_remoting_opened(mqrt_core_remoting(m->core), effect->connection);
         else
-            mqrt_core_closed(m->core, effect->connection, "refused");
+            mqrt_remoting_closed(mqrt_core_remoting(m->core), effect->connection, "refused");
     } else if (effect->kind == MQRT_EFFECT_WRITE) {
         for (mqrt_str rest = mqrt_buf_str(&effect->bytes); rest.size;) {
             mqrt_str ahead = rest;
@@ -143,13 +143,13 @@ static void deliver(world *w, mqrt_sandbox_effect *effect)
     mqrt_frame *frame = mqrt_frame_decode(mqrt_buf_str(&effect->bytes), NULL);
     m->last_connection = connection;
     if (effect->kind == MQRT_SANDBOX_CLOSE) {
-        mqrt_core_closed(m->core, connection, "closed by the peer");
+        mqrt_remoting_closed(mqrt_core_remoting(m->core), connection, "closed by the peer");
     } else if (w->fault.armed && w->fault.after-- == 0) {
         w->fault.armed = false;
         receive_damaged(m, connection, *frame, &w->fault);
         mqrt_frame_free(frame);
     } else {
-        mqrt_core_received(m->core, connection, frame);
+        mqrt_remoting_received(mqrt_core_remoting(m->core), connection, frame);
     }
     mqrt_buf_deinit(&effect->bytes);
 }
@@ -158,8 +158,8 @@ static void deliver(world *w, mqrt_sandbox_effect *effect)
 
 static void allocate(const mqrt_allocation *allocation)
 {
-    for (size_t s = 0; s < allocation->share_count; s++) {
-        mqrt_share *share = &allocation->shares[s];
+    for (size_t s = 0; s < allocation->topic_count; s++) {
+        mqrt_topic_allocation *share = &allocation->topics[s];
         for (size_t q = 0; q < share->queue_count && allocation->member_count; q++) {
             const char *owner = allocation->members[q % allocation->member_count];
             share->taken[q] = strcmp(owner, allocation->me) == 0;
@@ -174,9 +174,9 @@ static void run_policy(member *m)
         if (job->kind == MQRT_JOB_ALLOCATE) {
             allocate(job->allocation);
         } else {
-            bool resumes = job->origin->reason == MQRT_RESUME;
-            job->origin->position = (mqrt_position){resumes ? MQRT_AT_NOTHING : MQRT_AT_TIME, 1};
-            job->origin->answered = true;
+            bool resumes = job->start->reason == MQRT_RESUME;
+            job->start->position = (mqrt_position){resumes ? MQRT_AT_NOTHING : MQRT_AT_TIME, 1};
+            job->start->answered = true;
         }
     }
 }
@@ -322,10 +322,10 @@ static void step(world *w)
 
 static mqrt_group_options choose_options(uint64_t shape, uint64_t bits)
 {
-    static const mqrt_subscription subscription = {"T", "*", false};
+    static const mqrt_subscription_options subscription = {"T", "*", false};
     mqrt_group_options options = {"G", shape % 3, shape / 3 % 3, &subscription, 1, {0}};
     bool is_plain = options.order == MQRT_UNORDERED;
-    options.tuning = (mqrt_tuning){
+    options.config = (mqrt_group_config){
         .max_retries = 2,
         .timeout_ms = 5000,
         .rebalance_interval_ms = 20000,
@@ -346,7 +346,7 @@ static void build(world *w)
     static const char *const namesrv[] = {"127.0.0.1:1"}, *const ids[MEMBERS] = {"A", "B"};
     uint64_t shape = take(w, 1), bits = take(w, 1);
     mqrt_group_options options = choose_options(shape, bits);
-    w->polled = options.tuning.polled;
+    w->polled = options.config.polled;
     w->sandbox = mqrt_sandbox_new(
         &(mqrt_sandbox_options){.version_4 = bits & 64, .immediate_delays = true, .pull_batch = 8},
         w->clock);

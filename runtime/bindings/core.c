@@ -110,9 +110,9 @@ static int option_field(lua_State *L, int table, const char *name, const char *c
     return option;
 }
 
-static mqrt_tuning check_tuning(lua_State *L, int table)
+static mqrt_group_config check_config(lua_State *L, int table)
 {
-    mqrt_tuning tuning = {
+    mqrt_group_config config = {
         .max_retries = mqrt_lua_int_field(L, table, "max_retries"),
         .timeout_ms = mqrt_lua_int_field(L, table, "timeout_ms"),
         .rebalance_interval_ms = mqrt_lua_int_field(L, table, "rebalance_interval_ms"),
@@ -130,13 +130,13 @@ static mqrt_tuning check_tuning(lua_State *L, int table)
         .java_strategy = mqrt_lua_bool_field(L, table, "java_strategy"),
     };
     lua_getfield(L, table, "rate");
-    tuning.rate = lua_tonumber(L, -1);
+    config.rate = lua_tonumber(L, -1);
     lua_getfield(L, table, "to");
-    tuning.to = mqrt_lua_check_position(L, lua_gettop(L));
+    config.to = mqrt_lua_check_position(L, lua_gettop(L));
     lua_pop(L, 2);
     const char *hash = mqrt_lua_text_field(L, table, "script_hash");
-    snprintf(tuning.script_hash, sizeof tuning.script_hash, "%s", hash ? hash : "");
-    return tuning;
+    snprintf(config.script_hash, sizeof config.script_hash, "%s", hash ? hash : "");
+    return config;
 }
 
 /* The result borrows from the table, and from two values that this leaves on the stack. */
@@ -150,13 +150,13 @@ static mqrt_group_options check_group_options(lua_State *L, int table)
         .mode = (mqrt_mode)option_field(L, table, "mode", modes),
         .order = (mqrt_order)option_field(L, table, "order", orders),
         .allow_resubscribe = mqrt_lua_bool_field(L, table, "allow_resubscribe"),
-        .tuning = check_tuning(L, table),
+        .config = check_config(L, table),
     };
-    mqrt_subscription *list =
+    mqrt_subscription_options *list =
         push_list_and_room(L, table, "subscriptions", sizeof *list, &options.subscription_count);
     for (size_t i = 0; i < options.subscription_count; i++) {
         lua_rawgeti(L, -2, (lua_Integer)i + 1);
-        list[i] = (mqrt_subscription){
+        list[i] = (mqrt_subscription_options){
             .topic = mqrt_lua_text_field(L, -1, "topic"),
             .expression = mqrt_lua_text_field(L, -1, "expression"),
             .sql = mqrt_lua_bool_field(L, -1, "sql"),
@@ -255,12 +255,12 @@ static int task_restore(lua_State *L)
 {
     mqrt_queue queue = mqrt_lua_check_queue(L, 2);
     int64_t offset = luaL_checkinteger(L, 3);
-    mqrt_mark last = {0};
+    mqrt_fingerprint last = {0};
     if (lua_istable(L, 4))
-        last = (mqrt_mark){.offset = mqrt_lua_int_field(L, 4, "offset"),
-                           .stored_ms = mqrt_lua_int_field(L, 4, "stored_ms"),
-                           .host_hash = (int32_t)mqrt_lua_int_field(L, 4, "host_hash"),
-                           .id_hash = (int32_t)mqrt_lua_int_field(L, 4, "id_hash")};
+        last = (mqrt_fingerprint){.offset = mqrt_lua_int_field(L, 4, "offset"),
+                                  .stored_ms = mqrt_lua_int_field(L, 4, "stored_ms"),
+                                  .host_hash = (int32_t)mqrt_lua_int_field(L, 4, "host_hash"),
+                                  .id_hash = (int32_t)mqrt_lua_int_field(L, 4, "id_hash")};
     mqrt_group_restore(enter_group(L), &queue, offset, lua_istable(L, 4) ? &last : NULL);
     return leave(L);
 }

@@ -10,7 +10,7 @@ static const char *const KINDS[] = {
     [MQRT_JOB_MESSAGES] = "messages", [MQRT_JOB_DIRECT] = "direct",
     [MQRT_JOB_KEYS] = "keys",         [MQRT_JOB_ASSIGN] = "assign",
     [MQRT_JOB_REVOKE] = "revoke",     [MQRT_JOB_ALLOCATE] = "allocate",
-    [MQRT_JOB_ORIGIN] = "origin",
+    [MQRT_JOB_START] = "origin",
 };
 
 /* ---- Finishing and claiming ----------------------------------------------------------------- */
@@ -101,7 +101,7 @@ typedef struct job_object {
 
 static int job_length(lua_State *L)
 {
-    const mqrt_job *job = mqrt_lua_check_job(L, MQRT_JOB_MESSAGES, MQRT_JOB_ORIGIN)->job;
+    const mqrt_job *job = mqrt_lua_check_job(L, MQRT_JOB_MESSAGES, MQRT_JOB_START)->job;
     lua_pushinteger(L, (lua_Integer)job->count);
     return 1;
 }

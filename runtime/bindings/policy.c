@@ -3,7 +3,7 @@
 
 #include <math.h>
 
-static void push_share(lua_State *L, const mqrt_share *share)
+static void push_share(lua_State *L, const mqrt_topic_allocation *share)
 {
     lua_createtable(L, 0, 3);
     mqrt_lua_set_text(L, "topic", share->topic);
@@ -30,9 +30,9 @@ static int job_allocation(lua_State *L)
         lua_rawseti(L, -2, (lua_Integer)i + 1);
     }
     lua_setfield(L, -2, "members");
-    lua_createtable(L, (int)allocation->share_count, 0);
-    for (size_t i = 0; i < allocation->share_count; i++) {
-        push_share(L, &allocation->shares[i]);
+    lua_createtable(L, (int)allocation->topic_count, 0);
+    for (size_t i = 0; i < allocation->topic_count; i++) {
+        push_share(L, &allocation->topics[i]);
         lua_rawseti(L, -2, (lua_Integer)i + 1);
     }
     lua_setfield(L, -2, "shares");
@@ -43,9 +43,9 @@ static int job_take(lua_State *L)
 {
     mqrt_allocation *allocation =
         mqrt_lua_check_job(L, MQRT_JOB_ALLOCATE, MQRT_JOB_ALLOCATE)->job->allocation;
-    mqrt_share *share =
+    mqrt_topic_allocation *share =
         &allocation
-             ->shares[mqrt_lua_check_index(L, luaL_checkinteger(L, 2), allocation->share_count)];
+             ->topics[mqrt_lua_check_index(L, luaL_checkinteger(L, 2), allocation->topic_count)];
     luaL_checktype(L, 3, LUA_TTABLE);
     for (lua_Integer i = 1; lua_rawgeti(L, 3, i) != LUA_TNIL; i++) {
         share->taken[mqrt_lua_check_index(L, lua_tointeger(L, -1), share->queue_count)] = true;
@@ -66,8 +66,8 @@ static int job_rebalance_at(lua_State *L)
 static int job_origin(lua_State *L)
 {
     static const char *const reasons[] = {"new_group", "new_queue", "out_of_range", "resume"};
-    const mqrt_job *job = mqrt_lua_check_job(L, MQRT_JOB_ORIGIN, MQRT_JOB_ORIGIN)->job;
-    const mqrt_origin *origin = job->origin;
+    const mqrt_job *job = mqrt_lua_check_job(L, MQRT_JOB_START, MQRT_JOB_START)->job;
+    const mqrt_start_request *origin = job->start;
     lua_pushinteger(L, (lua_Integer)job->group_index + 1);
     mqrt_lua_push_queue(L, origin->queue);
     lua_createtable(L, 0, 4);
@@ -81,7 +81,7 @@ static int job_origin(lua_State *L)
 
 static int job_start_at(lua_State *L)
 {
-    mqrt_origin *origin = mqrt_lua_check_job(L, MQRT_JOB_ORIGIN, MQRT_JOB_ORIGIN)->job->origin;
+    mqrt_start_request *origin = mqrt_lua_check_job(L, MQRT_JOB_START, MQRT_JOB_START)->job->start;
     origin->position = mqrt_lua_check_position(L, 2);
     origin->answered = true;
     return 0;

@@ -4,21 +4,24 @@
 #define MQRT_CALL_H
 
 #include "core/core.h"
+#include "remoting/rpc.h"
 #include "remoting/wire/codec.h"
 
 typedef struct mqrt_call mqrt_call;
 
-/* Once there, it does not change, so it may be read without the core's lock. */
+/* It never changes once the call is done, so it may be read without the core's lock. */
 typedef struct mqrt_outcome {
     const char *error;       /* NULL, or a sentence on why there was no reply or the send failed. */
-    const mqrt_frame *reply; /* Of a request, whatever its code. */
+    const mqrt_reply *reply; /* Of a request that was answered, whatever its status. */
     const char *id;          /* Of a message that was sent. */
 } mqrt_outcome;
 
-/* Any one request, to "host:port", or with NULL to the name servers, which are asked in turn until
- * one succeeds. The core sets the opaque, version, language and signature. */
-mqrt_call *mqrt_call_request(mqrt_core *core, const char *address, const mqrt_frame *request,
-                             int64_t timeout_ms, void *owner, uint64_t token);
+typedef void mqrt_call_start_fn(mqrt_remoting *remoting, mqrt_rpc *rpc, const void *argument,
+                                mqrt_rpc_fn *done);
+
+/* Any typed request of remoting. `start` sends it, before this returns. */
+mqrt_call *mqrt_call_rpc(mqrt_core *core, mqrt_call_start_fn *start, const void *argument,
+                         void *owner, uint64_t token);
 
 typedef struct mqrt_outgoing {
     const char *topic;
@@ -28,7 +31,7 @@ typedef struct mqrt_outgoing {
     int64_t delay_ms;
 } mqrt_outgoing;
 
-/* Sends a message, trying other brokers if need be. It ends within about ten seconds. */
+/* Sends a message, trying other brokers if necessary. It ends within about ten seconds. */
 mqrt_call *mqrt_call_send(mqrt_core *core, const mqrt_outgoing *message, void *owner,
                           uint64_t token);
 

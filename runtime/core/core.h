@@ -1,16 +1,16 @@
 /* The consumer, as a state machine with no I/O. It reads no clock, starts no thread and never calls
- * out. A driver feeds it time and frames, and drains its effects; workers claim jobs from it (see
- * work.h) and make calls through it (see call.h).
+ * out. A driver gives it the time and network events, and drains its effects; workers claim jobs
+ * from it (see work.h) and make calls through it (see call.h).
  *
  * It has no lock of its own: a driver with threads holds one around every function of these three
  * headers. No function blocks, and none runs Lua.
  *
- * Topic and group names are those of the wire: a namespace has already been put on them. */
+ * Topic and group names are those of the wire: they already have their namespace. */
 #ifndef MQRT_CORE_H
 #define MQRT_CORE_H
 
-#include "base/log.h"
-#include "remoting/wire/frame.h"
+#include "env/effect.h"
+#include "remoting/remoting.h"
 #include "remoting/wire/queue.h"
 
 enum { MQRT_MAX_QUEUES = 16384 /* Of one topic. */, MQRT_MAX_MEMBERS = 4096 };
@@ -32,64 +32,33 @@ typedef struct mqrt_settings {
 
 mqrt_core *mqrt_core_new(const mqrt_settings *settings, mqrt_clock clock);
 
-/* Frees it in any state, as a crash would. Free its workers and calls first. */
+/* Frees it in any state, with no hand-over. Free its workers and calls first. */
 void mqrt_core_free(mqrt_core *core);
 
 /* ---- The driver's side ---------------------------------------------------------------------- */
 
-/* Tells the time, before anything else is done with the core. Cheap. A step back is ignored. */
+/* Sets the time. Call it before anything else; it is cheap. A step back is ignored. */
 void mqrt_core_set_clock(mqrt_core *core, mqrt_clock clock);
 
-/* Does what is due. Call it after feeding the core and at its deadline; then drain the effects. */
+/* Does what is due. Call it after network events and at its deadline; then drain the effects. */
 void mqrt_core_run(mqrt_core *core);
 
 /* When mqrt_core_run is next needed, in steady microseconds, or MQRT_NEVER. It is in the past
  * while effects wait. Any function may bring it forward. */
 int64_t mqrt_core_deadline(const mqrt_core *core);
 
-typedef enum mqrt_effect_kind {
-    MQRT_EFFECT_OPEN,  /* Connect `connection` to `bytes`: "host:port", "[v6]:port" or "v6:port". */
-    MQRT_EFFECT_WRITE, /* Write `bytes`. Only after mqrt_core_opened. */
-    MQRT_EFFECT_CLOSE, /* Close it, or stop connecting. The core expects no word back. */
-    MQRT_EFFECT_LOG,   /* Log `bytes` at `level`. They are not escaped. */
-} mqrt_effect_kind;
-
-typedef struct mqrt_effect {
-    mqrt_effect_kind kind;
-    uint64_t connection; /* Never 0, and never used twice. */
-    mqrt_level level;
-    mqrt_buf bytes; /* Now the driver's. */
-} mqrt_effect;
-
 /* Takes the next effect; false if there is none. */
 bool mqrt_core_effect(mqrt_core *core, mqrt_effect *effect);
 
-/* What became of a connection. One that the core has closed meanwhile is ignored. The core times
- * out connecting by itself. It takes `frame`. */
-void mqrt_core_opened(mqrt_core *core, uint64_t connection);
-void mqrt_core_received(mqrt_core *core, uint64_t connection, mqrt_frame *frame);
-void mqrt_core_closed(mqrt_core *core, uint64_t connection, const char *why);
-
-typedef enum mqrt_wakeup_kind {
-    MQRT_WAKEUP_NEWS, /* mqrt_core_news has something. */
-    MQRT_WAKEUP_WORK, /* A worker whose last claim found nothing may find a job now. */
-    MQRT_WAKEUP_LATE, /* The job with `token` has run out of time, or was skipped. */
-    MQRT_WAKEUP_DONE, /* The call with `token` has its outcome. */
-} mqrt_wakeup_kind;
-
-/* Tells an `owner`, as given to the core, a worker or a call, what has happened. */
-typedef struct mqrt_wakeup {
-    mqrt_wakeup_kind kind;
-    void *owner;
-    uint64_t token;
-} mqrt_wakeup;
+/* Report what happens on connections to this: see mqrt_remoting_opened. Then run the core. */
+mqrt_remoting *mqrt_core_remoting(mqrt_core *core);
 
 /* Takes the next wake-up; false if there is none. Any function may cause some, so drain them
- * before letting go of the core. */
+ * before releasing the lock. */
 bool mqrt_core_wakeup(mqrt_core *core, mqrt_wakeup *wakeup);
 
 /* Recounts every counter, list and budget of the core, and aborts if one is wrong. It changes
- * nothing. The simulator and the fuzzer call it after each step, once the effects are drained. */
+ * nothing. The simulator and the fuzzer call it after each step, after mqrt_core_run. */
 void mqrt_core_check(const mqrt_core *core);
 
 /* ---- Groups --------------------------------------------------------------------------------- */
@@ -109,14 +78,14 @@ typedef struct mqrt_position {
     int64_t value;
 } mqrt_position;
 
-typedef struct mqrt_subscription {
+typedef struct mqrt_subscription_options {
     const char *topic;
     const char *expression;
     bool sql;
-} mqrt_subscription;
+} mqrt_subscription_options;
 
 /* The options that a reload may change. */
-typedef struct mqrt_tuning {
+typedef struct mqrt_group_config {
     int64_t max_retries; /* -1: no limit. */
     int64_t timeout_ms;
     int64_t rebalance_interval_ms;
@@ -127,44 +96,45 @@ typedef struct mqrt_tuning {
     mqrt_position to;  /* Nothing, last or a time. */
     bool polled;       /* A pull consumer: see mqrt_worker_commit. */
     bool from_first; /* `from` is plain "first", so it does not matter whether the group is new. */
-    bool from_last;  /* `from` is plain "last": see start_time.h. */
+    bool from_last;  /* `from` is plain "last": see start/start_time.h. */
     int64_t loaded_epoch_ms; /* When this version of the script began to load. */
     bool has_resume;
     bool has_key;         /* The script computes the keys of MQRT_BY_KEY. */
     bool has_notices;     /* It has on_assign or on_revoke. */
     bool broker_assigns;  /* allocate = "broker" */
-    bool java_strategy;   /* Java members can agree with the strategy. */
+    bool java_strategy;   /* Java members have the same strategy. */
     char script_hash[17]; /* Shown to those who ask for this member's status. */
-} mqrt_tuning;
+} mqrt_group_config;
 
 /* The core copies what it needs of these. */
 typedef struct mqrt_group_options {
     const char *name; /* May be NULL to peek. */
     mqrt_mode mode;
     mqrt_order order;
-    const mqrt_subscription *subscriptions;
+    const mqrt_subscription_options *subscriptions;
     size_t subscription_count;
     bool allow_resubscribe; /* They may differ from those of the other members. */
-    mqrt_tuning tuning;
+    mqrt_group_config config;
 } mqrt_group_options;
 
 /* A group that has not joined yet. It lives as long as the core. */
 mqrt_group *mqrt_group_new(mqrt_core *core, const mqrt_group_options *options);
 
-/* Takes new subscriptions and tuning, and rebalances. The name, mode and order stay. */
+/* Makes a new version with these subscriptions and this config, and rebalances. The name, mode and
+ * order stay. Workers that exist keep their version; new workers get this one. */
 void mqrt_group_update(mqrt_group *group, const mqrt_group_options *options);
 
 /* A message that was read, by which its log can be recognised. */
-typedef struct mqrt_mark {
+typedef struct mqrt_fingerprint {
     int64_t offset, log_offset, stored_ms;
     int32_t host_hash, id_hash; /* Of the master that stored it, and of its id. */
-} mqrt_mark;
+} mqrt_fingerprint;
 
 /* Broadcasting keeps its offsets outside the broker. Restore them before joining; `last` may be
  * NULL. After MQRT_NEWS_OFFSETS, and once stopped, save what mqrt_group_offsets appends: the fields
  * "started" and "offsets" of the offset file, as a JSON object. */
 void mqrt_group_restore(mqrt_group *group, const mqrt_queue *queue, int64_t offset,
-                        const mqrt_mark *last);
+                        const mqrt_fingerprint *last);
 void mqrt_group_restore_start(mqrt_group *group, const char *topic, int64_t epoch_ms);
 void mqrt_group_offsets(const mqrt_group *group, mqrt_buf *json);
 
@@ -192,7 +162,7 @@ void mqrt_group_view(const mqrt_group *group, mqrt_buf *json);
 void mqrt_core_stop(mqrt_core *core);
 
 typedef enum mqrt_news {
-    MQRT_NEWS_READY = 1,    /* Every group has rebalanced, and would get a new message. Once. */
+    MQRT_NEWS_READY = 1,    /* Once: every group has rebalanced, and will get new messages. */
     MQRT_NEWS_OFFSETS = 2,  /* A broadcasting group's offsets moved. */
     MQRT_NEWS_FINISHED = 4, /* Every group has reached its `to`. */
     MQRT_NEWS_REFUSED = 8,  /* The cluster cannot run the script as written. The log says why. */
@@ -204,10 +174,10 @@ typedef enum mqrt_news {
 unsigned mqrt_core_news(mqrt_core *core);
 
 /* For how long every assigned queue has been started and at its end, with nothing unfinished; -1
- * if that is not so now. It looks at every queue. */
+ * if that is not true now. It looks at every queue. */
 int64_t mqrt_core_idle_ms(mqrt_core *core);
 
-/* Appends the state of every group and queue as JSON. The shape is in status.c. */
+/* Appends the state of every group and queue as JSON. The shape is in report/status.h. */
 void mqrt_core_status(const mqrt_core *core, mqrt_buf *json);
 
 #endif

@@ -1,7 +1,7 @@
 /* Jobs for scripts. A worker claims jobs, runs them without the core's lock, and finishes each.
  * It may hold any number of jobs at once, and finish them in any order.
  *
- * Between the claim and the finish the job is the worker's alone: all that it points to stays valid
+ * Between the claim and the finish only the worker uses the job: all that it points to stays valid
  * and unchanged, whatever happens to its queue, and the worker writes its answers into it. */
 #ifndef MQRT_WORK_H
 #define MQRT_WORK_H
@@ -35,7 +35,7 @@ typedef struct mqrt_delivery {
 } mqrt_delivery;
 
 /* One topic of an allocation. */
-typedef struct mqrt_share {
+typedef struct mqrt_topic_allocation {
     const char *topic;
     bool is_retry;
     const mqrt_queue *queues; /* Sorted. */
@@ -44,15 +44,15 @@ typedef struct mqrt_share {
     /* The answer. Unless `answered` is set, the topic's assignment stays as it was. */
     bool answered;
     bool *taken; /* One for each queue; all false at first. */
-} mqrt_share;
+} mqrt_topic_allocation;
 
 typedef struct mqrt_allocation {
     const char *group;
     const char *me;
     const char *const *members; /* Sorted, with no repeats. */
     size_t member_count;
-    mqrt_share *shares; /* Sorted by topic. */
-    size_t share_count;
+    mqrt_topic_allocation *topics; /* Sorted by topic. */
+    size_t topic_count;
 
     int64_t again_epoch_ms; /* An answer: rebalance at this time too. 0 for never. */
 } mqrt_allocation;
@@ -65,17 +65,17 @@ typedef enum mqrt_reason {
 } mqrt_reason;
 
 /* Where should a queue start? MQRT_RESUME is for the `resume` policy, the others for `from`. */
-typedef struct mqrt_origin {
+typedef struct mqrt_start_request {
     const mqrt_queue *queue;
     mqrt_reason reason;
     int64_t min, max;
     int64_t stored; /* -1 for a new group or queue. */
 
-    /* The answer. Unless `answered` is set, the question comes again later. An offset is brought
+    /* The answer. Unless `answered` is set, the job comes again later. An offset is brought
      * within min and max. MQRT_AT_NOTHING keeps `stored`, and is for MQRT_RESUME alone. */
     bool answered;
     mqrt_position position;
-} mqrt_origin;
+} mqrt_start_request;
 
 typedef enum mqrt_job_kind {
     /* For a group's workers. */
@@ -86,7 +86,7 @@ typedef enum mqrt_job_kind {
     MQRT_JOB_REVOKE,   /* `queues` */
     /* For the policy worker. */
     MQRT_JOB_ALLOCATE, /* `allocation` */
-    MQRT_JOB_ORIGIN,   /* `origin` */
+    MQRT_JOB_START,    /* `start` */
 } mqrt_job_kind;
 
 typedef struct mqrt_job {
@@ -96,15 +96,16 @@ typedef struct mqrt_job {
     mqrt_delivery *deliveries;
     const mqrt_queue **queues;
     mqrt_allocation *allocation;
-    mqrt_origin *origin;
+    mqrt_start_request *start;
     uint64_t token; /* Starts as 0. The owner may set it, under the lock: see MQRT_WAKEUP_LATE. */
 } mqrt_job;
 
-/* A worker for `group`, or with NULL a policy worker, which serves every group. Its first job is
- * MQRT_JOB_ASSIGN if the group holds queues and has notices. Retry queues are in no notice. */
+/* A worker for the current version of `group`; or with NULL a policy worker, for every group. Its
+ * first job is MQRT_JOB_ASSIGN if the group owns queues and has notices. Retry queues are in no
+ * notice. */
 mqrt_worker *mqrt_worker_new(mqrt_core *core, mqrt_group *group, void *owner);
 
-/* Gives it no more jobs, and stops waiting for it to hear notices. It may finish its jobs. */
+/* Gives it no more jobs, and stops waiting for it to run notices. It may finish its jobs. */
 void mqrt_worker_retire(mqrt_worker *worker);
 
 /* The jobs that it still has fail, and what it polled without committing comes again. Nothing may
@@ -125,7 +126,7 @@ void mqrt_job_finish(mqrt_job *job);
 /* True if the job has run out of time, or has been skipped. It must still be finished. */
 bool mqrt_job_is_late(const mqrt_job *job);
 
-/* Whether it is the only worker of the only group. */
+/* True if it is the only worker of the only group. */
 bool mqrt_worker_is_sole(const mqrt_worker *worker);
 
 /* In a polled group, finish a MQRT_JOB_MESSAGES as soon as it is copied. Messages judged done then

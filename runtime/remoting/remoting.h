@@ -7,7 +7,6 @@
 
 #include "base/list.h"
 #include "env/env.h"
-#include "remoting/renamed.h"
 #include "remoting/wire/frame.h"
 
 enum { MQRT_RPC_BUCKETS = 256 };

@@ -234,13 +234,13 @@ static void reach_member(channel *l, packet *p)
     mqrt_member *member = c->member;
     mqrt_core *core = mqrt_host_enter(member->host);
     if (p->kind == OPEN)
-        mqrt_core_opened(core, c->core_id);
+        mqrt_remoting_opened(mqrt_core_remoting(core), c->core_id);
     mqrt_str rest = mqrt_buf_str(&p->bytes);
     for (mqrt_frame *frame; p->kind == DATA && (frame = next_frame(l, p, &rest));)
-        mqrt_core_received(core, c->core_id, frame);
+        mqrt_remoting_received(mqrt_core_remoting(core), c->core_id, frame);
     const char *why = p->kind == CLOSE ? mqrt_buf_text(&p->bytes) : mqrt_reader_error(l->reader);
     if (why) {
-        mqrt_core_closed(core, c->core_id, why);
+        mqrt_remoting_closed(mqrt_core_remoting(core), c->core_id, why);
         close_end(l, why);
     }
     mqrt_member_serve(member);

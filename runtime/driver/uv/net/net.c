@@ -49,7 +49,7 @@ struct mqrt_net {
 void mqrt_net_deliver(mqrt_net *net, mqrt_core *core)
 {
     MQRT_EACH (each, net->undelivered)
-        mqrt_core_received(core, each.connection, each.frame);
+        mqrt_remoting_received(mqrt_core_remoting(core), each.connection, each.frame);
     net->undelivered.count = net->undelivered_bytes = 0;
 }
 
@@ -83,7 +83,7 @@ static void report_failures(uv_timer_t *reporter)
     MQRT_LIST_EACH (c, net->connections, connection, link) {
         if (!c->failure)
             continue;
-        mqrt_core_closed(core, c->id, c->failure);
+        mqrt_remoting_closed(mqrt_core_remoting(core), c->id, c->failure);
         connection_free(c);
     }
     net->hooks.leave(net->hooks.context);
@@ -157,7 +157,7 @@ static void announce_open(connection *c)
 {
     const mqrt_net_hooks *hooks = &c->net->hooks;
     c->open = true;
-    mqrt_core_opened(hooks->enter(hooks->context), c->id);
+    mqrt_remoting_opened(mqrt_core_remoting(hooks->enter(hooks->context)), c->id);
     hooks->leave(hooks->context);
 }
 

@@ -1,0 +1,51 @@
+/* Shares a group's work among its workers, within its `rate`. Queues take turns, so that a new one
+ * never waits behind another's backlog. */
+#ifndef MQRT_CORE_DISPATCH_DISPATCHER_H
+#define MQRT_CORE_DISPATCH_DISPATCHER_H
+
+#include "core/queue/process_queue.h"
+
+typedef struct mqrt_dispatcher {
+    mqrt_member *member;
+    mqrt_job_queue job_queue;
+    mqrt_list workers;
+    mqrt_list turns; /* Queues that can start a job. */
+    mqrt_link marked;
+    double next_start_us; /* Under a rate. */
+    mqrt_timer timer;
+
+    /* These belong to notice.c. */
+    size_t notices; /* That workers have not finished. */
+    int64_t notices_due_ms;
+} mqrt_dispatcher;
+
+void mqrt_dispatcher_init(mqrt_dispatcher *dispatcher, mqrt_member *member);
+void mqrt_dispatcher_deinit(mqrt_dispatcher *dispatcher);
+
+/* The group has a new version, perhaps with another rate. */
+void mqrt_dispatcher_reset_rate(mqrt_dispatcher *dispatcher);
+
+/* Gives the queue a turn if it can start a job. Otherwise takes its turn away, and has it stepped
+ * when it can. */
+void mqrt_dispatcher_offer(mqrt_pq *pq);
+
+/* There may be a job for an idle worker. Workers are woken later, in mqrt_dispatchers_wake, so that
+ * a worker that finishes a job and claims the next does not wake another. */
+static inline void mqrt_dispatcher_mark(mqrt_dispatcher *dispatcher)
+{
+    if (dispatcher->job_queue.idle_workers.count && !dispatcher->marked.list)
+        mqrt_list_append(&dispatcher->member->process->marked_dispatchers, &dispatcher->marked);
+}
+
+void mqrt_dispatchers_wake(mqrt_process *process);
+
+/* Has the dispatcher marked when the work that only waits for a time becomes due. */
+void mqrt_dispatcher_set_timer(mqrt_dispatcher *dispatcher);
+
+/* The queue whose turn it is, or NULL. Offer it again after starting its job. */
+mqrt_pq *mqrt_dispatcher_take_turn(mqrt_dispatcher *dispatcher);
+
+/* Counts messages that have started against the rate. */
+void mqrt_dispatcher_charge(mqrt_dispatcher *dispatcher, size_t messages);
+
+#endif

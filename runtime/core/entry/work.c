@@ -1,0 +1,63 @@
+/* The functions of work.h. */
+#include "core/dispatch/job.h"
+#include "core/dispatch/polled.h"
+#include "core/group/group.h"
+#include "core/lifecycle/lifecycle.h"
+
+mqrt_worker *mqrt_worker_new(mqrt_core *core, mqrt_group *group, void *owner)
+{
+    return mqrt_dispatch_add_worker(&core->process, group ? &group->member : NULL, owner);
+}
+
+void mqrt_worker_retire(mqrt_worker *worker)
+{
+    mqrt_dispatch_retire_worker(worker);
+    mqrt_step_marked_queues(worker->process);
+}
+
+void mqrt_worker_free(mqrt_worker *worker)
+{
+    if (!worker)
+        return;
+    mqrt_process *process = worker->process;
+    mqrt_dispatch_remove_worker(worker);
+    mqrt_step_marked_queues(process);
+}
+
+mqrt_job *mqrt_worker_claim(mqrt_worker *worker)
+{
+    mqrt_step_marked_queues(worker->process);
+    mqrt_claim *claim = mqrt_dispatch_claim(worker);
+    return claim ? &claim->job : NULL;
+}
+
+void mqrt_job_finish(mqrt_job *job)
+{
+    mqrt_claim *claim = MQRT_OWNER(job, mqrt_claim, job);
+    mqrt_claim_finish(claim);
+    mqrt_step_marked_queues(claim->worker->process);
+}
+
+bool mqrt_job_is_late(const mqrt_job *job)
+{
+    return MQRT_OWNER(job, mqrt_claim, job)->is_late;
+}
+
+bool mqrt_worker_is_sole(const mqrt_worker *worker)
+{
+    const mqrt_member *member = worker->member;
+    return member && member->dispatcher->workers.count == 1 &&
+           mqrt_group_of(member)->core->groups.count == 1;
+}
+
+void mqrt_worker_commit(mqrt_worker *worker)
+{
+    mqrt_polled_commit(worker);
+    mqrt_step_marked_queues(worker->process);
+}
+
+void mqrt_worker_rollback(mqrt_worker *worker)
+{
+    mqrt_polled_roll_back(worker);
+    mqrt_step_marked_queues(worker->process);
+}

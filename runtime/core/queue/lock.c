@@ -1,0 +1,310 @@
+#include "core/queue/lock.h"
+
+#include "remoting/locks.h"
+#include "remoting/resender.h"
+
+enum {
+    RENEWAL_INTERVAL_MS = 20000,
+    /* The broker's lock lasts 60 s. An ordered handler needs time to end before it expires. */
+    TRUST_MS = 55000,
+    ORDERED_TRUST_MS = 30000,
+};
+
+static void on_timer(mqrt_timer *timer);
+
+static mqrt_locker *locker_of(mqrt_session *session)
+{
+    if (!session->locker) {
+        session->locker = MQRT_NEW(mqrt_locker);
+        session->locker->session = session;
+    }
+    return session->locker;
+}
+
+void mqrt_locker_free(mqrt_locker *locker)
+{
+    if (locker)
+        free(locker->requested.at);
+    free(locker);
+}
+
+void mqrt_locks_schedule(mqrt_session *session)
+{
+    mqrt_locker *locker = locker_of(session);
+    mqrt_env *env = session->member->env;
+    mqrt_within(env, &locker->timer, MQRT_MAX(locker->pause_until_ms - env->now_ms, 0), on_timer);
+}
+
+void mqrt_lock_begin(mqrt_pq *pq)
+{
+    pq->lease.request_at_ms = locker_of(pq->session)->new_locks_from_ms;
+    mqrt_locks_schedule(pq->session);
+}
+
+void mqrt_lock_forget(mqrt_pq *pq)
+{
+    pq->lease = (mqrt_lease){0};
+}
+
+void mqrt_locks_disconnected(mqrt_session *session)
+{
+    MQRT_LIST_EACH (pq, session->queues, mqrt_pq, in_session)
+        pq->lease.trusted_until_ms = pq->lease.request_at_ms = 0;
+}
+
+void mqrt_locks_reconnected(mqrt_session *session)
+{
+    mqrt_locker *locker = locker_of(session);
+    locker->new_locks_from_ms = session->member->env->now_ms + MQRT_REJOIN_MS;
+    locker->pause_until_ms = 0;
+    MQRT_LIST_EACH (pq, session->queues, mqrt_pq, in_session)
+        if (!pq->lease.is_granted)
+            mqrt_lock_begin(pq);
+}
+
+/* ---- Requests ---- */
+
+typedef void request_fn(mqrt_rpc *, mqrt_target, const mqrt_lock_request *, mqrt_rpc_fn *);
+
+static void send_request(mqrt_locker *locker, request_fn *send, const char *holder,
+                         mqrt_rpc_fn *done)
+{
+    const mqrt_member *member = locker->session->member;
+    mqrt_lock_request request = {
+        .group = member->order == MQRT_UNORDERED ? member->retry_topic : member->name,
+        .client_id = holder,
+    };
+    MQRT_EACH (pq, locker->requested)
+        MQRT_PUSH(request.queues, pq->name);
+    send(&locker->rpc, mqrt_session_target(locker->session), &request, done);
+    free(request.queues.at);
+}
+
+static void succeed(mqrt_locker *locker)
+{
+    locker->backoff_ms = 0;
+    MQRT_EACH (pq, locker->requested)
+        mqrt_pq_mark(pq);
+    mqrt_locks_schedule(locker->session);
+}
+
+static void stop_locking(mqrt_locker *locker, const mqrt_reply *reply)
+{
+    mqrt_session *session = locker->session;
+    mqrt_log(session->member->env, MQRT_WARN,
+             "%s: %s will not lock queues, so a hand-over may repeat messages: %s",
+             session->member->name, session->broker->name, mqrt_reply_explain(reply));
+    locker->is_unavailable = true;
+    MQRT_LIST_EACH (pq, session->queues, mqrt_pq, in_session) {
+        mqrt_lock_forget(pq);
+        mqrt_pq_mark(pq);
+    }
+}
+
+static void fail(mqrt_locker *locker, const mqrt_reply *reply, const char *action)
+{
+    mqrt_session *session = locker->session;
+    const mqrt_member *member = session->member;
+    if (member->order == MQRT_UNORDERED &&
+        (reply->status == MQRT_REPLY_REFUSED || reply->status == MQRT_REPLY_UNSUPPORTED)) {
+        stop_locking(locker, reply);
+        return;
+    }
+    if (mqrt_session_is_joined(session))
+        mqrt_log_failure(reply, "%s: cannot %s queues on %s", member->name, action,
+                         session->broker->name);
+    locker->pause_until_ms = member->env->now_ms + mqrt_backoff(&locker->backoff_ms);
+    mqrt_locks_schedule(session);
+}
+
+/* ---- Locking ---- */
+
+static bool wants_lock(const mqrt_pq *pq)
+{
+    return mqrt_lock_is_needed(pq) && pq->state != MQRT_PQ_RELEASING;
+}
+
+static void take_grant(mqrt_pq *pq, int64_t requested_ms)
+{
+    int64_t trust_ms = pq->member->order == MQRT_UNORDERED ? TRUST_MS : ORDERED_TRUST_MS;
+    pq->lease = (mqrt_lease){
+        .is_requested = true,
+        .is_granted = true,
+        .granted_ms = requested_ms,
+        .trusted_until_ms = requested_ms + trust_ms,
+        .request_at_ms = requested_ms + RENEWAL_INTERVAL_MS,
+    };
+}
+
+static void take_refusal(mqrt_pq *pq)
+{
+    int64_t now_ms = pq->env->now_ms;
+    mqrt_lease *lease = &pq->lease;
+    lease->is_lost = lease->is_granted;
+    lease->is_requested = lease->is_granted = false;
+    lease->trusted_until_ms = 0;
+    if (!lease->refused_since_ms)
+        lease->refused_since_ms = MQRT_MAX(now_ms, 1);
+    /* This makes a hand-over at most an eighth longer, and does not flood the broker's log. */
+    lease->request_at_ms = now_ms + MQRT_CLAMP((now_ms - lease->refused_since_ms) / 8, 3, 1000);
+    if (!lease->is_waived)
+        pq->member->events->lock_refused(pq->member);
+}
+
+static int by_name(const void *name, const void *element)
+{
+    return mqrt_queue_compare(name, &(*(mqrt_pq *const *)element)->name);
+}
+
+static int by_queue(const void *a, const void *b)
+{
+    return by_name(&(*(mqrt_pq *const *)a)->name, b);
+}
+
+static void on_locked(mqrt_rpc *rpc, mqrt_reply *reply)
+{
+    mqrt_locker *locker = MQRT_OWNER(rpc, mqrt_locker, rpc);
+    const mqrt_pqs *requested = &locker->requested;
+    if (reply->status != MQRT_REPLY_OK) {
+        fail(locker, reply, "lock");
+        return;
+    }
+    bool *is_granted = mqrt_alloc(requested->count * sizeof *is_granted);
+    MQRT_EACH (name, reply->lock->granted) {
+        mqrt_pq **found =
+            bsearch(&name, requested->at, requested->count, sizeof(mqrt_pq *), by_name);
+        if (found)
+            is_granted[found - requested->at] = true;
+    }
+    for (size_t i = 0; i < requested->count; i++) {
+        mqrt_pq *pq = requested->at[i];
+        if (pq->state == MQRT_PQ_UNOWNED)
+            continue;
+        if (is_granted[i])
+            take_grant(pq, reply->sent_ms);
+        else
+            take_refusal(pq);
+    }
+    free(is_granted);
+    succeed(locker);
+}
+
+/* Requests the locks that are due, or else sets the timer for the next. */
+static void lock(mqrt_locker *locker)
+{
+    mqrt_session *session = locker->session;
+    mqrt_env *env = session->member->env;
+    int64_t next_ms = MQRT_NEVER;
+    bool is_renewing = false;
+    MQRT_LIST_EACH (pq, session->queues, mqrt_pq, in_session) {
+        if (wants_lock(pq)) {
+            next_ms = MQRT_MIN(next_ms, pq->lease.request_at_ms);
+            is_renewing |= pq->lease.is_granted && pq->lease.request_at_ms <= env->now_ms;
+        }
+    }
+    if (next_ms > env->now_ms) {
+        if (next_ms != MQRT_NEVER)
+            mqrt_within(env, &locker->timer, next_ms - env->now_ms, on_timer);
+        return;
+    }
+
+    MQRT_LIST_EACH (pq, session->queues, mqrt_pq, in_session) {
+        if (wants_lock(pq) &&
+            (pq->lease.is_granted ? is_renewing : pq->lease.request_at_ms <= env->now_ms)) {
+            pq->lease.is_requested = true;
+            MQRT_PUSH(locker->requested, pq);
+        }
+    }
+    qsort(locker->requested.at, locker->requested.count, sizeof(mqrt_pq *), by_queue);
+    send_request(locker, mqrt_rpc_lock, session->member->client->id, on_locked);
+}
+
+/* ---- Unlocking ---- */
+
+static void on_unlocked(mqrt_rpc *rpc, mqrt_reply *reply)
+{
+    mqrt_locker *locker = MQRT_OWNER(rpc, mqrt_locker, rpc);
+    if (reply->status != MQRT_REPLY_OK) {
+        fail(locker, reply, "unlock");
+        return;
+    }
+    MQRT_EACH (pq, locker->requested)
+        mqrt_lock_forget(pq);
+    succeed(locker);
+}
+
+/* False if there is nothing to unlock. */
+static bool unlock(mqrt_locker *locker)
+{
+    MQRT_LIST_EACH (pq, locker->session->queues, mqrt_pq, in_session)
+        if (pq->state == MQRT_PQ_RELEASING)
+            MQRT_PUSH(locker->requested, pq);
+    if (locker->requested.count)
+        send_request(locker, mqrt_rpc_unlock, locker->session->member->client->id, on_unlocked);
+    return locker->requested.count > 0;
+}
+
+/* ---- Locks of departed members ---- */
+
+static bool is_blocked(const mqrt_pq *pq)
+{
+    return pq->state == MQRT_PQ_WAITING && pq->lease.refused_since_ms;
+}
+
+static void on_evicted(mqrt_rpc *rpc, mqrt_reply *reply)
+{
+    mqrt_locker *locker = MQRT_OWNER(rpc, mqrt_locker, rpc);
+    if (reply->status != MQRT_REPLY_OK) {
+        fail(locker, reply, "unlock");
+        return;
+    }
+    MQRT_EACH (pq, locker->requested)
+        pq->lease.request_at_ms = 0;
+    succeed(locker);
+}
+
+/* Unlocks the blocked queues in the name of one departed member. False if none is left. */
+static bool evict(mqrt_locker *locker)
+{
+    const mqrt_member_list *members = &locker->session->member->members;
+    locker->evictions = MQRT_MIN(locker->evictions, members->departed.count);
+    if (locker->evictions == 0)
+        return false;
+    const char *holder = members->departed.at[--locker->evictions].id;
+    MQRT_LIST_EACH (pq, locker->session->queues, mqrt_pq, in_session)
+        if (is_blocked(pq))
+            MQRT_PUSH(locker->requested, pq);
+    if (locker->requested.count == 0) {
+        locker->evictions = 0;
+        return false;
+    }
+    send_request(locker, mqrt_rpc_unlock, holder, on_evicted);
+    return true;
+}
+
+void mqrt_locks_unblock(mqrt_session *session)
+{
+    const mqrt_member *member = session->member;
+    if (member->order != MQRT_UNORDERED)
+        return;
+    locker_of(session)->evictions = member->members.departed.count;
+    mqrt_locks_schedule(session);
+    if (member->members.ids.count > 1)
+        return;
+    MQRT_LIST_EACH (pq, session->queues, mqrt_pq, in_session) {
+        if (is_blocked(pq)) {
+            pq->lease.is_waived = true;
+            mqrt_pq_mark(pq);
+        }
+    }
+}
+
+static void on_timer(mqrt_timer *timer)
+{
+    mqrt_locker *locker = MQRT_OWNER(timer, mqrt_locker, timer);
+    if (mqrt_rpc_is_busy(&locker->rpc) || !mqrt_session_is_joined(locker->session))
+        return;
+    locker->requested.count = 0;
+    if (!unlock(locker) && !evict(locker))
+        lock(locker);
+}

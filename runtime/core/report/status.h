@@ -1,0 +1,31 @@
+/* The status of the core, as JSON:
+ *
+ *   { id, version, uptime_ms, buffer_bytes, stopping, groups: [group] }
+ *
+ *   group: { name, mode, order, state, ready, paused, script_hash, workers, rebalances,
+ *            buffered_bytes, members: [id], repeated_id?, subscriptions: [{ topic, expression, sql,
+ *            missing }], brokers: [{ name, address, master, connected }], queues: [queue],
+ *            obstacles: [{ kind, topic, broker, text }],
+ *            results: { done, retry, wait, dead }, timeouts,
+ *            handler: { seconds, bounds: [seconds], counts: [calls; one more than bounds] } }
+ *
+ *   queue: { topic, broker, id, retry, popped, phase, state, since_ms, locked, buffered,
+ *            buffered_bytes, running, generation, offset?, committed?, max?, lag?,
+ *            head?: { offset, id, keys, attempts, state, stored_ms, age_ms, since_ms,
+ *                     running_ms? },
+ *            error?: { offset, text } }
+ *
+ * Groups are in the order of their creation, and queues are sorted. `phase` is the queue's place in
+ * the hand-over; `state` is what an operator wants to know, and has lasted for `since_ms`. `offset`
+ * is the commit point, and `max` the queue's end as of the last pull.
+ *
+ * An obstacle keeps stored messages from being read. Its kind is "permission", "write_only",
+ * "static", "forbidden", "down" or "replica", and its text is a whole statement. */
+#ifndef MQRT_CORE_REPORT_STATUS_H
+#define MQRT_CORE_REPORT_STATUS_H
+
+#include "core/group/group.h"
+
+void mqrt_status_write_group(mqrt_buf *json, const mqrt_group *group);
+
+#endif

@@ -1,0 +1,106 @@
+#include "core/rules/member_list.h"
+
+enum { BROKER_LOCK_MS = 60000 };
+
+void mqrt_names_deinit(mqrt_names *names)
+{
+    MQRT_EACH (name, *names)
+        free(name);
+    free(names->at);
+}
+
+void mqrt_member_list_deinit(mqrt_member_list *list)
+{
+    mqrt_names_deinit(&list->ids);
+    MQRT_EACH (departed, list->departed)
+        free(departed.id);
+    free(list->departed.at);
+    free(list->repeated);
+}
+
+static int by_name(const void *a, const void *b)
+{
+    return mqrt_name_compare(*(char *const *)a, *(char *const *)b);
+}
+
+/* NULL if it is not there. */
+static char **find(const mqrt_names *sorted, const char *name)
+{
+    return sorted->count ? bsearch(&name, sorted->at, sorted->count, sizeof name, by_name) : NULL;
+}
+
+static void sort_and_drop_repeats(mqrt_names *names, char **repeated)
+{
+    if (names->count)
+        qsort(names->at, names->count, sizeof *names->at, by_name);
+    size_t kept = 0;
+    MQRT_EACH (name, *names) {
+        if (kept == 0 || strcmp(name, names->at[kept - 1]) != 0) {
+            names->at[kept++] = name;
+        } else {
+            free(*repeated);
+            *repeated = name;
+        }
+    }
+    names->count = kept;
+}
+
+static void forget_departed(mqrt_member_list *list, const mqrt_names *present, int64_t now_ms)
+{
+    size_t kept = 0;
+    MQRT_EACH (departed, list->departed) {
+        if (now_ms - departed.since_ms > BROKER_LOCK_MS || find(present, departed.id))
+            free(departed.id);
+        else
+            list->departed.at[kept++] = departed;
+    }
+    list->departed.count = kept;
+}
+
+mqrt_member_change mqrt_member_list_update(mqrt_member_list *list, const char *const *ids,
+                                           size_t count, const char *me, int64_t now_ms)
+{
+    if (count > MQRT_MAX_MEMBERS)
+        return MQRT_MEMBERS_TOO_MANY;
+    mqrt_names present = {0};
+    for (size_t i = 0; i < count; i++)
+        MQRT_PUSH(present, mqrt_strdup(ids[i]));
+    free(list->repeated);
+    list->repeated = NULL;
+    sort_and_drop_repeats(&present, &list->repeated);
+    if (!find(&present, me)) {
+        mqrt_names_deinit(&present);
+        return MQRT_MEMBERS_WITHOUT_US;
+    }
+
+    forget_departed(list, &present, now_ms);
+    list->departures = 0;
+    MQRT_EACH (id, list->ids) {
+        if (!find(&present, id)) {
+            MQRT_PUSH(list->departed, (mqrt_departed_member){mqrt_strdup(id), now_ms});
+            list->departures++;
+        }
+    }
+    bool differs = list->departures > 0 || present.count != list->ids.count;
+    mqrt_names_deinit(&list->ids);
+    list->ids = present;
+    return differs ? MQRT_MEMBERS_DIFFER : MQRT_MEMBERS_SAME;
+}
+
+bool mqrt_member_list_agrees(const mqrt_member_list *list, const char *const *ids, size_t count,
+                             const char *me)
+{
+    size_t others = 0;
+    for (size_t i = 0; i < count; i++) {
+        if (!find(&list->ids, ids[i]))
+            return false;
+        others += strcmp(ids[i], me) != 0;
+    }
+    return others + 1 >= list->ids.count;
+}
+
+size_t mqrt_member_list_index(const mqrt_member_list *list, const char *id)
+{
+    char **found = find(&list->ids, id);
+    return found ? (size_t)(found - list->ids.at) : list->ids.count;
+}
