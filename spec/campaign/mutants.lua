@@ -7,48 +7,47 @@ local COPY = "build/mutant"
 local MUTANTS = {
   {
     rule = "the commit rule",
-    file = "runtime/core/commit.c",
-    sound = "head ? head->place : pq->window.end",
-    broken = "pq->window.end",
+    file = "runtime/core/rules/commit_rule.c",
+    sound = "head ? head->sequence : window->end",
+    broken = "window->end",
   },
   {
     rule = "the awaited commit",
-    file = "runtime/core/commit.c",
-    sound = "pq->committer.sending, on_committed);",
-    broken = [[pq->committer.sending, on_committed);
+    file = "runtime/core/offsets/broker_store.c",
+    sound = "mqrt_commit_begin(pq), on_committed);",
+    broken = [[mqrt_commit_begin(pq), on_committed);
       if (pq->state == MQRT_PQ_COMMITTING) {
-        mqrt_rpc_cancel(&pq->committer.rpc);
-        pq->committer.stored = pq->committer.sending;
-        mqrt_pq_step(pq);
+        mqrt_rpc_cancel(&pq->own.committer->rpc);
+        mqrt_commit_end(pq, true);
       }]],
   },
   {
     rule = "the generation check",
-    file = "runtime/core/worker.c",
-    sound = "if (worker->generation != pq->generation)",
+    file = "runtime/core/dispatch/job.c",
+    sound = "if (claim->generation != pq->generation)",
     broken = "if (false)",
   },
   {
-    rule = "the fence",
-    file = "runtime/core/fence.c",
-    sound = "return mqrt_group_is_clustered(pq->group) &&",
+    rule = "the queue locks",
+    file = "runtime/core/queue/lock.h",
+    sound = "return mqrt_member_is_clustering(pq->member) &&",
     broken = "return false &&",
   },
   {
     rule = "the order of a key",
-    file = "runtime/core/lane.c",
-    sound = "mqrt_slot_set_state(slot, MQRT_SLOT_BLOCKED);",
-    broken = "mqrt_lane_requeue(lane, slot);",
+    file = "runtime/core/rules/ordering.c",
+    sound = "mqrt_ordering_set_state(ordering, slot, MQRT_SLOT_BLOCKED);",
+    broken = "mqrt_ordering_set_ready(ordering, slot);",
   },
   {
     rule = "the order of pull replies",
-    file = "runtime/core/pull.c",
-    sound = "outcome result = pull->offset == pq->window.end ?",
-    broken = "outcome result = pull->reply ?",
+    file = "runtime/core/source/pull.c",
+    sound = "outcome result = pull->offset == pq->gen.window.end ?",
+    broken = "outcome result = pull->has_reply ?",
   },
   {
     rule = "the check of the log",
-    file = "runtime/core/log_check.c",
+    file = "runtime/core/source/log_search.c",
     sound = "if (was_deleted ||",
     broken = "if (true ||",
   },
@@ -60,7 +59,7 @@ local MUTANTS = {
   },
   {
     rule = "the group's start time",
-    file = "runtime/core/start_time.c",
+    file = "runtime/core/start/start_time.c",
     sound = "time->is_confirmed ? MQRT_AT_TIME : MQRT_AT_NOTHING,",
     broken = "MQRT_AT_LAST,",
   },
@@ -72,14 +71,14 @@ local MUTANTS = {
   },
   {
     rule = "the proof that a retry is stored",
-    file = "runtime/core/copy.c",
+    file = "runtime/core/retry/copy.c",
     sound = "refuse(copy, explain_unreadable(copy));",
     broken = "copy->done(copy, NULL);",
   },
   {
     rule = "the check of retries after a fail-over",
-    file = "runtime/core/copy_history.c",
-    sound = "return reply->code == MQRT_SUCCESS &&",
+    file = "runtime/core/retry/copy_history.c",
+    sound = "return reply->status == MQRT_REPLY_OK &&",
     broken = "return true ||",
   },
   {
@@ -90,15 +89,15 @@ local MUTANTS = {
   },
   {
     rule = "passing on the retries of other topics",
-    file = "runtime/core/retry.c",
+    file = "runtime/core/retry/retry.c",
     sound = "return topic.at != NULL;",
     broken = "return false;",
   },
   {
     rule = "the refusal of another filter",
-    file = "runtime/core/admission.c",
-    sound = "conflict = conflict ? conflict : find_conflict(group, theirs);",
-    broken = "continue;",
+    file = "runtime/core/member/admission.c",
+    sound = "if (report_conflict(session->member, &theirs))",
+    broken = "if (false)",
   },
 }
 
