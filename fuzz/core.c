@@ -159,12 +159,12 @@ static void deliver(world *w, mqrt_sandbox_effect *effect)
 static void allocate(const mqrt_allocation *allocation)
 {
     for (size_t s = 0; s < allocation->topic_count; s++) {
-        mqrt_topic_allocation *share = &allocation->topics[s];
-        for (size_t q = 0; q < share->queue_count && allocation->member_count; q++) {
+        mqrt_topic_allocation *topic = &allocation->topics[s];
+        for (size_t q = 0; q < topic->queue_count && allocation->member_count; q++) {
             const char *owner = allocation->members[q % allocation->member_count];
-            share->taken[q] = strcmp(owner, allocation->me) == 0;
+            topic->taken[q] = strcmp(owner, allocation->me) == 0;
         }
-        share->answered = true;
+        topic->answered = true;
     }
 }
 
@@ -224,6 +224,7 @@ static void settle(world *w)
                 perform(w, i, &effect);
             for (mqrt_wakeup wakeup; mqrt_core_wakeup(m->core, &wakeup);)
                 busy = true;
+            mqrt_core_check(m->core);
         }
         mqrt_sandbox_run(w->sandbox);
         for (mqrt_sandbox_effect effect; mqrt_sandbox_next_effect(w->sandbox, &effect); busy = true)
@@ -323,7 +324,11 @@ static void step(world *w)
 static mqrt_group_options choose_options(uint64_t shape, uint64_t bits)
 {
     static const mqrt_subscription_options subscription = {"T", "*", false};
-    mqrt_group_options options = {"G", shape % 3, shape / 3 % 3, &subscription, 1, {0}};
+    mqrt_group_options options = {.name = "G",
+                                  .mode = shape % 3,
+                                  .order = shape / 3 % 3,
+                                  .subscriptions = &subscription,
+                                  .subscription_count = 1};
     bool is_plain = options.order == MQRT_UNORDERED;
     options.config = (mqrt_group_config){
         .max_retries = 2,

@@ -53,7 +53,7 @@ local MUTANTS = {
   },
   {
     rule = "the oldest message for an offset past the end",
-    file = "lua/mqrt/origin.lua",
+    file = "lua/mqrt/config/origin.lua",
     sound = "return at.min --",
     broken = "return at.max --",
   },
