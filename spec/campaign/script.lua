@@ -103,7 +103,7 @@ local function from_of(story)
   elseif plan.broadcast and plan.from == "default" then
     return nil -- For broadcasting that is "last".
   end
-  -- These three mean the same, so members may differ in them. Under POP that could repeat messages of a new topic.
+  -- These three mean the same, so members may differ in them. Under POP that could cause repeats.
   local kind = story.loads > 1 and not plan.assigned and story.dice.pick { "default", "first", "policy" }
     or plan.from
   return kind == "policy" and oldest or (kind == "first" or plan.broadcast) and "first" or nil
