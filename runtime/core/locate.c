@@ -32,6 +32,10 @@ static void finish(mqrt_locator *locator, int64_t offset)
 static void on_searched(mqrt_probe *probe, const mqrt_probe_result *result)
 {
     mqrt_locator *locator = MQRT_OWNER(probe, mqrt_locator, probe);
+    if (result->was_missing) {
+        mqrt_probe_bounds(probe, locator->pq, on_bounds);
+        return;
+    }
     bool is_earlier = result->record && result->record->stored_ms < locator->origin.position.value;
     if (is_earlier && locator->pq->state == MQRT_PQ_STARTING)
         mqrt_evidence_note(&locator->pq->log_check.evidence, result->record);

@@ -15,6 +15,7 @@ static void send_probe(mqrt_timer *timer);
 static void try_again(mqrt_probe *probe, const mqrt_reply *reply)
 {
     mqrt_pq *pq = probe->pq;
+    probe->was_missing |= reply->code == MQRT_NO_TOPIC;
     mqrt_log_check_hear(pq, reply);
     mqrt_puller_report(&pq->puller, reply);
     mqrt_after(pq->group->core, &probe->timer, mqrt_backoff(&probe->backoff_ms), send_probe);
@@ -49,7 +50,7 @@ static void on_reply(mqrt_rpc *rpc, mqrt_reply *reply)
         mqrt_pull_heed_reset(probe->pq, reply);
         return;
     }
-    mqrt_probe_result result = {.offset = probe->offset};
+    mqrt_probe_result result = {.offset = probe->offset, .was_missing = probe->was_missing};
     mqrt_record record;
     if (read_result(probe, reply, &result, &record))
         probe->done(probe, &result);

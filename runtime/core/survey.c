@@ -155,6 +155,11 @@ static void on_committed(mqrt_rpc *rpc, mqrt_reply *reply)
 {
     plot *at = MQRT_OWNER(rpc, plot, rpc);
     mqrt_pq *pq = at->pq;
+    if (reply->code == MQRT_NO_TOPIC) {
+        at->stored = MQRT_OFFSET_UNKNOWN;
+        end_plot(at);
+        return;
+    }
     if (reply->code != MQRT_SUCCESS) {
         mqrt_complain(pq->group->core, MQRT_WARN, "%s: cannot commit %s, and will try again: %s",
                       pq->group->name, pq->name.topic, mqrt_reply_explain(reply));
