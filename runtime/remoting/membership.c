@@ -111,7 +111,6 @@ static void read_connections(mqrt_reply *reply)
             .client_id = mqrt_json_get_text(data, "clientId"),
             .language = mqrt_json_get_text(data, "language"),
             .address = mqrt_json_get_text(data, "clientAddr"),
-            .version = (int32_t)mqrt_json_get_int(data, "version", 0),
             .is_mqrt = mqrt_json_get_is(data, "language", "OTHER"),
         };
         if (member.client_id && member.language)
@@ -121,7 +120,6 @@ static void read_connections(mqrt_reply *reply)
     MQRT_JSON_EACH (data, table)
         MQRT_PUSH(connections->filters, mqrt_filter_read(mqrt_json_text(data->key), data));
     connections->is_broadcasting = mqrt_json_get_is(body, "messageModel", "BROADCASTING");
-    connections->is_polled = mqrt_json_get_is(body, "consumeType", mqrt_consume_type(true));
     mqrt_reply_own(reply, connections->members.at);
     mqrt_reply_own(reply, connections->filters.at);
 }

@@ -73,14 +73,13 @@ void mqrt_rpc_members(mqrt_rpc *rpc, mqrt_target to, const mqrt_group_request *r
 typedef struct mqrt_connection_data {
     const char *client_id, *language;
     const char *address; /* May be NULL. */
-    int32_t version;
-    bool is_mqrt; /* As far as its language tells. */
+    bool is_mqrt;        /* As far as its language tells. */
 } mqrt_connection_data;
 
 typedef struct mqrt_connections_reply {
     MQRT_VEC(mqrt_connection_data) members;
     mqrt_filters filters; /* Of the whole group, its retry topic included. */
-    bool is_broadcasting, is_polled;
+    bool is_broadcasting;
 } mqrt_connections_reply;
 
 /* Gives `connections`, or MQRT_REPLY_NOT_FOUND if the group has no member. */

@@ -8,8 +8,7 @@ static mqrt_broker_list read_brokers(mqrt_reply *reply, const mqrt_json *list)
 {
     mqrt_broker_list brokers = {0};
     MQRT_JSON_EACH (data, list) {
-        mqrt_broker_data broker = {.name = mqrt_json_get_text(data, "brokerName"),
-                                   .cluster = mqrt_json_get_text(data, "cluster")};
+        mqrt_broker_data broker = {.name = mqrt_json_get_text(data, "brokerName")};
         int64_t lowest = INT64_MAX;
         MQRT_JSON_EACH (node, mqrt_json_get(data, "brokerAddrs")) {
             int64_t id = mqrt_json_int(node->key, INT64_MAX);

@@ -11,7 +11,6 @@ enum { MQRT_ROUTE_MAX_QUEUES = 16384 };
 /* A master and its replicas, under their common name. At least one address is set. */
 typedef struct mqrt_broker_data {
     const char *name;
-    const char *cluster; /* May be NULL. */
     const char *master;
     /* The replica with the lowest id. Every member picks that one, so they share its locks. */
     const char *replica;
