@@ -105,8 +105,8 @@ function consume.start(args, extend)
     require("mqrt.runtime.supervisor.watcher").attach(supervisor)
   end
   supervisor:on("loaded", function()
-    local connected, why = services.connect(supervisor.settings.tls)
-    if not connected then
+    local _, why = services.connect(supervisor.settings.tls)
+    if why then
       supervisor:fail(2, why)
     end
   end)
