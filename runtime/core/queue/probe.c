@@ -13,7 +13,10 @@ static bool read_result(const mqrt_probe *probe, const mqrt_reply *reply, mqrt_p
     if (reply->status != MQRT_REPLY_OK || pulled->result == MQRT_PULL_RESET || pulled->min < 0 ||
         pulled->max < pulled->min)
         return false;
-    *result = (mqrt_probe_result){.offset = probe->offset, .min = pulled->min, .max = pulled->max};
+    *result = (mqrt_probe_result){.offset = probe->offset,
+                                  .min = pulled->min,
+                                  .max = pulled->max,
+                                  .was_missing = probe->was_missing};
     if (!probe->wants_record)
         return true;
     if (pulled->result != MQRT_PULL_FOUND)
@@ -35,6 +38,7 @@ static void on_reply(mqrt_rpc *rpc, mqrt_reply *reply)
     } else if (mqrt_pq_apply_reset(probe->pq, reply)) {
         mqrt_resend_after(&probe->resender, probe->pq->env, 0, send_probe);
     } else {
+        probe->was_missing |= reply->status == MQRT_REPLY_NO_TOPIC;
         mqrt_pq_note_failure(probe->pq, reply);
         mqrt_pq_report_pull_failure(probe->pq, reply);
         mqrt_resend(&probe->resender, probe->pq->env, send_probe);

@@ -10,6 +10,7 @@
 typedef struct mqrt_probe_result {
     int64_t offset; /* The one that was requested. */
     int64_t min, max;
+    bool was_missing; /* An earlier attempt found no topic, so this may be a new one. */
     /* NULL if only the bounds were requested, or the queue has no such offset. In a compacted queue
      * it may be a later message. Valid during the callback. */
     const mqrt_record *record;
@@ -27,7 +28,7 @@ struct mqrt_probe {
     mqrt_pq *pq;
     mqrt_probe_fn *done;
     int64_t offset;
-    bool wants_record;
+    bool wants_record, was_missing;
     mqrt_resender resender;
 };
 

@@ -54,8 +54,7 @@ static void end_step(mqrt_initial_offsets *round)
 
 static void free_round(mqrt_initial_offsets *round)
 {
-    EACH_ENTRY(at, round)
-    {
+    EACH_ENTRY (at, round) {
         mqrt_resender_cancel(&at->resender);
         mqrt_locator_cancel(&at->locator);
     }
@@ -118,8 +117,7 @@ static void on_offset(mqrt_rpc *rpc, mqrt_reply *reply)
 static void query(mqrt_initial_offsets *round)
 {
     round->pending = 1;
-    EACH_ENTRY(at, round)
-    {
+    EACH_ENTRY (at, round) {
         at->stored = MQRT_OFFSET_UNKNOWN;
         if (is_leader(at) && mqrt_pq_broker(at->pq)->peer) {
             round->pending++;
@@ -164,8 +162,8 @@ static void locate(mqrt_initial_offsets *round)
     mqrt_reason reason = round->subscription->was_missing ? MQRT_NEW_QUEUE : MQRT_NEW_GROUP;
     mqrt_start_time_confirm(round->subscription->start_time);
     round->pending = round->count;
-    EACH_ENTRY(at, round)
-    mqrt_locate_by_policy(&at->locator, at->pq, reason, MQRT_OFFSET_NONE, on_located);
+    EACH_ENTRY (at, round)
+        mqrt_locate_by_policy(&at->locator, at->pq, reason, MQRT_OFFSET_NONE, on_located);
 }
 
 static void on_locked(mqrt_rpc *rpc, mqrt_reply *reply)
@@ -210,6 +208,11 @@ static void on_committed(mqrt_rpc *rpc, mqrt_reply *reply)
 {
     entry *at = entry_of(rpc);
     mqrt_pq *pq = at->pq;
+    if (reply->status == MQRT_REPLY_NO_TOPIC) {
+        at->stored = MQRT_OFFSET_UNKNOWN;
+        end_commit(at);
+        return;
+    }
     if (reply->status != MQRT_REPLY_OK) {
         mqrt_resend_failed(&at->resender, reply, commit_entry, "%s: cannot commit %s",
                            pq->member->name, pq->name.topic);
@@ -236,9 +239,9 @@ static void commit_entry(mqrt_resender *resender)
 static void commit(mqrt_initial_offsets *round)
 {
     round->pending = round->count + 1;
-    EACH_ENTRY(at, round)
-    if (is_leader(at))
-        commit_entry(&at->resender);
+    EACH_ENTRY (at, round)
+        if (is_leader(at))
+            commit_entry(&at->resender);
     end_step(round);
 }
 
@@ -258,8 +261,7 @@ static void end_phase(mqrt_initial_offsets *round)
     mqrt_subscription *subscription = round->subscription;
     const mqrt_group_config *config = mqrt_member_config(subscription->member);
     bool is_new = round->count > 0, is_complete = is_new;
-    EACH_ENTRY(at, round)
-    {
+    EACH_ENTRY (at, round) {
         subscription->has_offsets |= at->stored >= 0;
         is_new = is_new && at->stored == MQRT_OFFSET_NONE;
         is_complete = is_complete && at->stored >= 0;

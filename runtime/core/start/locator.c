@@ -28,6 +28,10 @@ static void on_message(mqrt_probe *probe, const mqrt_probe_result *found)
 {
     mqrt_locator *locator = MQRT_OWNER(probe, mqrt_locator, probe);
     mqrt_pq *pq = locator->pq;
+    if (found->was_missing) {
+        mqrt_probe_bounds(probe, pq, on_bounds);
+        return;
+    }
     bool is_earlier = found->record && found->record->stored_ms < locator->result.position.value;
     /* This lets the log check notice if the log changes before the first pull. */
     if (is_earlier && pq->state == MQRT_PQ_STARTING)
