@@ -65,7 +65,7 @@ local MUTANTS = {
   },
   {
     rule = 'the default from = "first"',
-    file = "lua/mqrt/config/consumer.lua",
+    file = "lua/mqrt/runtime/options.lua",
     sound = '== "clustering" and "first" or "last"',
     broken = '== "clustering" and "last" or "last"',
   },
@@ -83,9 +83,9 @@ local MUTANTS = {
   },
   {
     rule = "unlimited retries in broadcasting",
-    file = "lua/mqrt/config/consumer.lua",
+    file = "lua/mqrt/runtime/options.lua",
     sound = "retries_in_place and UNLIMITED",
-    broken = "resolved.orderly and UNLIMITED",
+    broken = "c.orderly and UNLIMITED",
   },
   {
     rule = "passing on the retries of other topics",
@@ -138,7 +138,12 @@ local function objection_to(mutant)
 end
 
 run(("rm -rf %s && mkdir -p %s/build"):format(COPY, COPY))
-run(("cp -a Makefile strategies.lua runtime lua spec %s && cp -a build/runtime %s/build"):format(COPY, COPY))
+run(
+  ("cp -a Makefile strategies.lua runtime lua spec bench fuzz %s && cp -a build/runtime %s/build"):format(
+    COPY,
+    COPY
+  )
+)
 local caught = 0
 for _, mutant in ipairs(MUTANTS) do
   local objection = objection_to(mutant)

@@ -113,7 +113,7 @@ for _, version in ipairs(rocketmq.VERSIONS) do
       net:answer({ code = "send" }, DISK_FULL)
       cluster.client:send(topic, 6)
       local failing = start { extra = "handler = function(msg) print(msg.offset) return msg.offset ~= 3 end" }
-      failing:wait_for "will not take failed messages back"
+      failing:wait_for "refuses to store retries or dead letters"
       failing:wait_lines(6)
       cluster:wait_offset(group, queue, 3)
       failing:stop "kill"

@@ -60,7 +60,7 @@ for _, version in ipairs(rocketmq.VERSIONS) do
           handler = function(msg) print(msg.retries) return nil, "no stock" end]]
         local member = consumers.start(cluster, options, as "A")
         assert.same({ "0", "1" }, consumers.printed(member))
-        assert.matches("is given up on: no stock", member.stderr)
+        assert.matches("has failed for the last time, and is skipped: no stock", member.stderr)
         assert.same({}, client:read("%RETRY%" .. group))
       end)
     end)

@@ -197,7 +197,7 @@ describe("a broadcasting member", function()
     assert.matches("will be retried: its body cannot be read", member.logs[#member.logs].text)
     assert.equal(0, assert(member:control("skip", {})).offset)
     cluster:advance(1)
-    assert.matches("is given up on", member.logs[#member.logs].text)
+    assert.matches("has failed for the last time, and is skipped", member.logs[#member.logs].text)
   end)
 end)
 

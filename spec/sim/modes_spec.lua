@@ -76,7 +76,7 @@ describe("a broadcasting member", function()
     cluster:drain()
     assert.equal(4, #member.deliveries)
     assert.near(7, member.deliveries[4].time - member.deliveries[1].time, 0.1)
-    assert.matches("is given up on", member.logs[#member.logs].text)
+    assert.matches("has failed for the last time, and is skipped", member.logs[#member.logs].text)
     assert.equal(0, #returned)
   end)
 

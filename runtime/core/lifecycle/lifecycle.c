@@ -183,10 +183,11 @@ static void recover_from_out_of_range(mqrt_pq *pq)
 static void begin_last_commit(mqrt_pq *pq)
 {
     if (pq->is_overdue && pq->gen.window.slots.count)
-        mqrt_log(pq->env, MQRT_WARN,
-                 MQRT_PQ_FORMAT
-                 ": handoff_timeout is up, so messages from offset %lld will come again",
-                 MQRT_PQ_ARGS(pq), (long long)mqrt_pq_commit_point(pq));
+        mqrt_log(
+            pq->env, MQRT_WARN,
+            MQRT_PQ_FORMAT
+            ": handoff_timeout has passed, so messages from offset %lld will be delivered again",
+            MQRT_PQ_ARGS(pq), (long long)mqrt_pq_commit_point(pq));
     mqrt_pq_next_generation(pq);
     mqrt_commit_repeat(pq);
     set_deadline(pq, LAST_COMMIT_TIMEOUT_MS);
@@ -208,7 +209,8 @@ static void begin_release(mqrt_pq *pq)
 {
     if (mqrt_commit_is_behind(pq)) {
         mqrt_log(pq->env, MQRT_ERROR,
-                 MQRT_PQ_FORMAT ": could not commit offset %lld, so some messages will come again",
+                 MQRT_PQ_FORMAT
+                 ": could not commit offset %lld, so some messages will be delivered again",
                  MQRT_PQ_ARGS(pq), (long long)mqrt_pq_commit_point(pq));
         pq->member->process->has_unsaved_offsets |= is_stopping(pq);
     }

@@ -52,7 +52,7 @@ static void warn_of_differences(const mqrt_member *member, const mqrt_filters *f
             mqrt_log_throttled(
                 member->env, MQRT_WARN,
                 "%s: subscriptions differ: another member takes topic %s and this one "
-                "does not, so some of its queues go unread",
+                "does not, so some of its queues are not read",
                 member->name, theirs.topic);
         else if (!has_filter(subscription, &theirs))
             mqrt_log_throttled(
@@ -67,7 +67,7 @@ static void warn_of_differences(const mqrt_member *member, const mqrt_filters *f
             mqrt_log_throttled(
                 member->env, MQRT_WARN,
                 "%s: subscriptions differ: another member does not take topic %s, so some "
-                "of its queues go unread",
+                "of its queues are not read",
                 member->name, subscription->route->topic);
 }
 

@@ -318,7 +318,7 @@ static void on_members(mqrt_rpc *rpc, mqrt_reply *reply)
         mqrt_log_throttled(
             member->env, MQRT_ERROR,
             "%s: two members have the id %s, so both may consume the same queues; give "
-            "each its own --id (after a network break this passes within two minutes)",
+            "each its own --id (after a network break this ends by itself within two minutes)",
             member->name, member->members.repeated);
     if (member->members.departures)
         mqrt_audit_after_departure(&rebalance->audit);

@@ -146,10 +146,10 @@ static void on_copied(mqrt_copy *copy, const char *refusal)
     mqrt_retry_state *state = MQRT_OWNER(copy, mqrt_retry_state, copy);
     mqrt_pq *pq = mqrt_slot_pq(state->slot);
     if (refusal) {
-        mqrt_log_throttled(
-            pq->env, MQRT_ERROR,
-            "%s: %s will not take failed messages back, so they stay here, uncommitted: %s",
-            pq->member->name, pq->name.broker, refusal);
+        mqrt_log_throttled(pq->env, MQRT_ERROR,
+                           "%s: %s refuses to store retries or dead letters, so the failed "
+                           "messages stay in this process, uncommitted: %s",
+                           pq->member->name, pq->name.broker, refusal);
         handle_refusal(state);
     } else {
         acknowledge(state->slot);
@@ -185,7 +185,7 @@ static void dead_letter(mqrt_slot *slot, mqrt_version *version, const char *deta
         mqrt_retry_forget(slot);
         store_copy(slot, (mqrt_copy_options){.is_dead = true, .retries = slot->retries + 1});
     } else {
-        report(slot, MQRT_ERROR, "is given up on", detail);
+        report(slot, MQRT_ERROR, "has failed for the last time, and is skipped", detail);
         acknowledge(slot);
     }
 }

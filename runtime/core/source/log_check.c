@@ -148,7 +148,7 @@ static void on_copies_checked(mqrt_pq *pq, int64_t first_uncopied)
     if (offset < window_end(check))
         go_back(check, offset,
                 has_lost ? "the broker has lost messages that were already read, as after a "
-                           "fail-over or when a topic is made again"
+                           "fail-over or when a topic is created again"
                          : "the broker may have lost retries or dead letters that it had accepted");
     mqrt_copy_history_forget_lost(pq->own.copies);
     check->ended(pq);

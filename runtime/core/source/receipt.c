@@ -47,13 +47,15 @@ static void try_again(receipt *self, const mqrt_reply *reply, const char *action
     /* ACL reads the topic %RETRY%GROUP_TOPIC as the retry topic of a group GROUP_TOPIC. */
     if (reply->status == MQRT_REPLY_REFUSED && self->ticket.retry_form == 1)
         mqrt_log_throttled(member->env, MQRT_ERROR,
-                           "%s: messages of %s that were popped before will keep coming, until the "
+                           "%s: messages of %s that were popped before will be delivered again and "
+                           "again, until the "
                            "account has Sub on the group %s_%s too",
                            member->name, topic, member->name, topic);
     else
-        mqrt_log_throttled(member->env, MQRT_WARN,
-                           "%s: cannot %s popped messages of %s, so they may come again: %s",
-                           member->name, action, topic, mqrt_reply_explain(reply));
+        mqrt_log_throttled(
+            member->env, MQRT_WARN,
+            "%s: cannot %s popped messages of %s, so they may be delivered again: %s", member->name,
+            action, topic, mqrt_reply_explain(reply));
     mqrt_resend(&self->resender, member->env, send_next);
 }
 
