@@ -47,7 +47,7 @@ sources = $(sort $(shell find $(1:%=runtime/%) -name '*.c' -o -name '*.cpp'))
 objects = $(patsubst %,$(BUILD)/%.o,$(basename $(call sources,$(1))))
 PLUGIN_OBJECTS := $(call objects,lualib/digest lualib/http lualib/simdjson driver/uv/tls)
 built_in = $(filter-out $(PLUGIN_OBJECTS),$(call objects,$(1)))
-SHARED_OBJECTS := $(call built_in,base $(notdir $(wildcard runtime/env)) remoting core sandbox lualib host bindings driver/sim)
+SHARED_OBJECTS := $(call built_in,base env remoting core sandbox lualib host bindings driver/sim)
 LUA_MODULES := lua/mqrt.lua $(sort $(shell find lua/mqrt -name '*.lua'))
 NATIVE := $(BUILD)/lib/mqrt/native
 PLUGINS := $(NATIVE)/digest.so $(NATIVE)/http.so $(NATIVE)/simdjson.so $(NATIVE)/tls.so

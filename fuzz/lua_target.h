@@ -11,7 +11,8 @@
 #include <stdlib.h>
 
 int luaopen_mqrt_native_digest(lua_State *L), luaopen_mqrt_native_json(lua_State *L),
-    luaopen_mqrt_native_msgpack(lua_State *L), luaopen_mqrt_native_simdjson(lua_State *L);
+    luaopen_mqrt_native_msgpack(lua_State *L), luaopen_mqrt_native_simdjson(lua_State *L),
+    luaopen_mqrt_native_wire(lua_State *L);
 
 __attribute__((section("__libfuzzer_extra_counters"))) static uint8_t lines_run[1 << 14];
 
@@ -38,6 +39,7 @@ static lua_State *open_target(const char *path, const luaL_Reg *modules)
         {"mqrt.native.json", luaopen_mqrt_native_json},
         {"mqrt.native.msgpack", luaopen_mqrt_native_msgpack},
         {"mqrt.native.simdjson", luaopen_mqrt_native_simdjson},
+        {"mqrt.native.wire", luaopen_mqrt_native_wire},
         {NULL, NULL},
     };
     lua_State *L = luaL_newstate();
