@@ -8,11 +8,11 @@ typedef MQRT_VEC(char) any_list;
 
 /* ---- From Lua ---- */
 
-/* A zeroed block that lives as long as the table at `keeper`. */
-static char *new_block(lua_State *L, int keeper, size_t bytes)
+/* A zeroed block that lives as long as the table at `anchor`. */
+static char *new_block(lua_State *L, int anchor, size_t bytes)
 {
     char *block = memset(lua_newuserdatauv(L, bytes, 0), 0, bytes);
-    lua_rawseti(L, keeper, (lua_Integer)lua_rawlen(L, keeper) + 1);
+    lua_rawseti(L, anchor, (lua_Integer)lua_rawlen(L, anchor) + 1);
     return block;
 }
 
@@ -22,22 +22,22 @@ static void expect(lua_State *L, const mqrt_shape_field *field, bool is_right)
         luaL_error(L, "the request's %s is not valid", field->name);
 }
 
-static void read_struct(lua_State *L, int keeper, const mqrt_shape *shape, char *data);
+static void read_struct(lua_State *L, int anchor, const mqrt_shape *shape, char *data);
 
-static void read_list(lua_State *L, int keeper, const mqrt_shape *shape, void *at)
+static void read_list(lua_State *L, int anchor, const mqrt_shape *shape, void *at)
 {
     any_list list = {.count = lua_rawlen(L, -1)};
-    list.at = new_block(L, keeper, list.count * shape->bytes);
+    list.at = new_block(L, anchor, list.count * shape->bytes);
     for (size_t i = 0; i < list.count; i++) {
         lua_rawgeti(L, -1, (lua_Integer)i + 1);
-        read_struct(L, keeper, shape, list.at + i * shape->bytes);
+        read_struct(L, anchor, shape, list.at + i * shape->bytes);
         lua_pop(L, 1);
     }
     memcpy(at, &list, sizeof list);
 }
 
 /* Reads the value on top of the stack. */
-static void read_field(lua_State *L, int keeper, const mqrt_shape_field *field, void *at)
+static void read_field(lua_State *L, int anchor, const mqrt_shape_field *field, void *at)
 {
     mqrt_str text = {0};
     if (lua_type(L, -1) == LUA_TSTRING)
@@ -63,25 +63,25 @@ static void read_field(lua_State *L, int keeper, const mqrt_shape_field *field, 
         expect(L, field, mqrt_record_read(&text, at));
         break;
     case MQRT_SHAPE_STRUCT:
-        read_struct(L, keeper, field->shape, at);
+        read_struct(L, anchor, field->shape, at);
         break;
     case MQRT_SHAPE_LIST:
         expect(L, field, lua_istable(L, -1) && field->shape);
-        read_list(L, keeper, field->shape, at);
+        read_list(L, anchor, field->shape, at);
         break;
     default:
         expect(L, field, false);
     }
 }
 
-static void read_struct(lua_State *L, int keeper, const mqrt_shape *shape, char *data)
+static void read_struct(lua_State *L, int anchor, const mqrt_shape *shape, char *data)
 {
     luaL_checkstack(L, 4, "a request");
     luaL_checktype(L, -1, LUA_TTABLE);
     for (const mqrt_shape_field *field = shape->fields; field->name; field++) {
         lua_pushstring(L, field->name);
         if (lua_rawget(L, -2) != LUA_TNIL)
-            read_field(L, keeper, field, data + field->offset);
+            read_field(L, anchor, field, data + field->offset);
         lua_pop(L, 1);
     }
 }
@@ -89,10 +89,10 @@ static void read_struct(lua_State *L, int keeper, const mqrt_shape *shape, char 
 void *mqrt_shape_read(lua_State *L, int index, const mqrt_shape *shape)
 {
     lua_newtable(L);
-    int keeper = lua_gettop(L);
-    char *data = new_block(L, keeper, shape->bytes);
+    int anchor = lua_gettop(L);
+    char *data = new_block(L, anchor, shape->bytes);
     lua_pushvalue(L, index);
-    read_struct(L, keeper, shape, data);
+    read_struct(L, anchor, shape, data);
     lua_pop(L, 1);
     return data;
 }

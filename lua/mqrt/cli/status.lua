@@ -2,7 +2,7 @@
 
 local findings = require "mqrt.cli.admin.findings"
 local names = require "mqrt.config.names"
-local pictures = require "mqrt.cli.admin.picture"
+local pictures = require "mqrt.cli.admin.snapshot"
 local report = require "mqrt.cli.admin.report"
 local text = require "mqrt.cli.admin.text"
 
@@ -10,27 +10,27 @@ local status = {}
 
 ---@param process table
 ---@param group table
----@return mqrt.Picture
+---@return mqrt.Snapshot
 local function draw(process, group)
-  local picture =
+  local snapshot =
     pictures.new(type(group.name) == "string" and names.unwrap(process.namespace, group.name) or "-")
   local member = { id = process.id, client = "mqrt", is_mqrt = true, tells_queues = true, queues = 0 }
-  picture.is_partial, picture.members[1] = true, member
-  pictures.settle(picture, pictures.describe(member, group, process.namespace))
+  snapshot.is_partial, snapshot.members[1] = true, member
+  pictures.settle(snapshot, pictures.describe(member, group, process.namespace))
   for _, subscription in ipairs(group.subscriptions) do
-    picture.missing_topics[#picture.missing_topics + 1] = subscription.missing and subscription.topic or nil
+    snapshot.missing_topics[#snapshot.missing_topics + 1] = subscription.missing and subscription.topic or nil
   end
   for _, obstacle in ipairs(group.obstacles) do
     local is_down = obstacle.kind == "down" or obstacle.kind == "replica"
     table.insert(
-      picture.obstacles,
+      snapshot.obstacles,
       { kind = is_down and "broker_down" or "unreadable", text = obstacle.text }
     )
   end
-  for _, queue in ipairs(picture.queues) do
+  for _, queue in ipairs(snapshot.queues) do
     queue.age_ms = queue.head and queue.head.age_ms
   end
-  return picture
+  return snapshot
 end
 
 ---@param process table
@@ -67,20 +67,20 @@ end
 function status.render(process, socket)
   local parts = { describe_process(process) }
   for _, group in ipairs(process.groups) do
-    local picture, results = draw(process, group), group.results
-    findings.draw(picture, socket)
+    local snapshot, results = draw(process, group), group.results
+    findings.collect(snapshot, socket)
     parts[#parts + 1] = ("Group %s (%s): %s, lag %s here; %s done, %s retried, %s waited, %s dead"):format(
-      picture.group,
+      snapshot.group,
       group.mode,
       text.count(#group.members, "member"),
-      text.number(picture.lag),
+      text.number(snapshot.lag),
       text.number(results.done),
       text.number(results.retry),
       text.number(results.wait),
       text.number(results.dead)
     )
-    parts[#parts + 1] = picture.queues[1] and report.queues(picture)
-    parts[#parts + 1] = report.findings(picture)
+    parts[#parts + 1] = snapshot.queues[1] and report.queues(snapshot)
+    parts[#parts + 1] = report.findings(snapshot)
   end
   return table.concat(parts, "\n\n")
 end

@@ -7,7 +7,7 @@ local other_client = require "mqrt.cli.admin.other_client"
 local dead_letters = require "mqrt.cli.admin.dead_letters"
 local names = require "mqrt.config.names"
 local parallel = require "mqrt.cli.admin.parallel"
-local picture = require "mqrt.cli.admin.picture"
+local snapshot = require "mqrt.cli.admin.snapshot"
 local queues = require "mqrt.cli.admin.queue"
 local show = require "mqrt.cli.admin.show"
 
@@ -20,7 +20,7 @@ local SECOND_CHECK_DELAY = 1
 ---@field group mqrt.Group
 ---@field cluster mqrt.Cluster
 ---@field stuck_after_ms integer
----@field picture mqrt.Picture
+---@field snapshot mqrt.Snapshot
 ---@field brokers table<string, mqrt.Broker> Those that have answered, by name.
 ---@field listed table<string, table<string, table>> Each broker's connections, by member.
 ---@field topics table<string, true>
@@ -51,8 +51,8 @@ function Collector:queue(topic, broker, id)
   local name = names.queue { topic = topic, broker = broker, id = id }
   if not self.queues[name] then
     topic = self.cluster:unwrap(topic)
-    self.queues[name] = picture.queue(topic, broker, id)
-    table.insert(self.picture.queues, self.queues[name])
+    self.queues[name] = snapshot.queue(topic, broker, id)
+    table.insert(self.snapshot.queues, self.queues[name])
   end
   return self.queues[name]
 end
@@ -83,7 +83,7 @@ function Collector:read_connections(broker)
   for _, filter in ipairs(found.filters) do
     self.topics[filter.topic] = true
   end
-  self.picture.broadcasting = self.picture.broadcasting or found.is_broadcasting
+  self.snapshot.broadcasting = self.snapshot.broadcasting or found.is_broadcasting
 end
 
 ---@return table<string, string> failures By broker.
@@ -127,7 +127,7 @@ function Collector:ask_member(member)
     for name in pairs(coverage.missed_by(status, self.registered)) do
       self.missed[name] = true
     end
-    local claims = picture.describe(member, status, self.cluster.namespace)
+    local claims = snapshot.describe(member, status, self.cluster.namespace)
     table.move(claims, 1, #claims, #self.claims + 1, self.claims)
     -- Java's older pull consumer keeps no table of its queues.
     member.tells_queues = member.is_mqrt or #claims > 0 or not info.is_polled
@@ -140,7 +140,7 @@ end
 ---@param gaps mqrt.Gap[]
 function Collector:add_obstacles(gaps)
   for _, gap in ipairs(gaps) do
-    self.picture.obstacles[#self.picture.obstacles + 1] = gap.kind ~= "broker_down" and gap or nil
+    self.snapshot.obstacles[#self.snapshot.obstacles + 1] = gap.kind ~= "broker_down" and gap or nil
   end
 end
 
@@ -151,7 +151,7 @@ function Collector:complete(topic)
   if route then
     self:add_obstacles(route.gaps)
   elseif not names.is_retry(topic) then
-    table.insert(self.picture.missing_topics, self.cluster:unwrap(topic))
+    table.insert(self.snapshot.missing_topics, self.cluster:unwrap(topic))
   end
   for _, found in ipairs(route and route.queues or {}) do
     found.at = self.brokers[found.broker]
@@ -172,7 +172,7 @@ function Collector:count_dead_letters()
     local count, is_count_exact = dead_letters.count(self.group, queue)
     total, is_exact = total + count, is_exact and is_count_exact
   end)
-  self.picture.dead_letters, self.picture.dead_letters_at_most = total, not is_exact or nil
+  self.snapshot.dead_letters, self.snapshot.dead_letters_at_most = total, not is_exact or nil
 end
 
 ---Reads the first unfinished message, unless its owner has described it.
@@ -197,7 +197,7 @@ end
 ---@param member mqrt.SeenMember
 function Collector:check_again(member)
   local suspects = {}
-  for _, queue in ipairs(self.picture.queues) do
+  for _, queue in ipairs(self.snapshot.queues) do
     local is_held = queue.owners[1] == member.id
       and queue.state == "running"
       and (queue.claims[1].buffered or 0) > 0
@@ -222,7 +222,7 @@ end
 ---@param failures table<string, string>
 function Collector:check_brokers(failures)
   local used = self.missed
-  for _, queue in ipairs(self.picture.queues) do
+  for _, queue in ipairs(self.snapshot.queues) do
     used[queue.broker] = used[queue.broker] or self.registered[queue.broker]
   end
   for _, name in ipairs(sorted_keys(used)) do
@@ -231,11 +231,11 @@ function Collector:check_brokers(failures)
       or not broker and name .. " is no longer registered with the name server"
       or not broker.has_master and name .. " has no master"
     if failure then
-      table.insert(self.picture.unreadable, { broker = name, error = failure })
+      table.insert(self.snapshot.unreadable, { broker = name, error = failure })
     else
-      table.insert(self.picture.brokers, name)
+      table.insert(self.snapshot.brokers, name)
     end
-    for _, member in ipairs(broker and self.picture.members or {}) do
+    for _, member in ipairs(broker and self.snapshot.members or {}) do
       local connection = self.listed[member.id][name]
       member.connections = math.max(member.connections or 1, connection and connection.count or 1)
       if not connection then
@@ -262,12 +262,12 @@ end
 
 ---@param group mqrt.Group
 ---@param stuck_after_ms integer
----@return mqrt.Picture picture Without its findings.
+---@return mqrt.Snapshot snapshot Without its findings.
 function collector.collect(group, stuck_after_ms)
-  local seen = picture.new(group.label)
+  local seen = snapshot.new(group.label)
   -- stylua: ignore
   local self = setmetatable({
-    group = group, cluster = group.cluster, stuck_after_ms = stuck_after_ms, picture = seen,
+    group = group, cluster = group.cluster, stuck_after_ms = stuck_after_ms, snapshot = seen,
     brokers = {}, listed = {}, topics = {}, queues = {}, claims = {},
     registered = {}, missed = {}, routed = {},
   }, Collector)
@@ -282,7 +282,7 @@ function collector.collect(group, stuck_after_ms)
   self:each(self.ask_member, seen.members)
   self:each(self.complete, sorted_keys(self.topics))
   self:add_obstacles(group:obstacles(self.routed, seen.broadcasting))
-  picture.settle(seen, self.claims, stuck_after_ms)
+  snapshot.settle(seen, self.claims, stuck_after_ms)
   self:check_brokers(failures)
 
   -- Reading messages takes rights that an account made for watching may lack.

@@ -13,21 +13,21 @@ local findings = {}
 ---@field text string One sentence.
 ---@field details? string[] The evidence, and what to do.
 
----@alias mqrt.Check fun(picture: mqrt.Picture, add: fun(finding: mqrt.Finding), socket: string)
+---@alias mqrt.Check fun(snapshot: mqrt.Snapshot, add: fun(finding: mqrt.Finding), socket: string)
 
 ---@type mqrt.Check
-local function brokers(picture, add)
-  for _, broker in ipairs(picture.unreadable) do
+local function brokers(snapshot, add)
+  for _, broker in ipairs(snapshot.unreadable) do
     add {
       kind = "broker_down",
       text = ("The offsets on %s are unknown or out of date."):format(broker.broker),
       details = { broker.error },
     }
   end
-  for _, gap in ipairs(picture.obstacles) do
+  for _, gap in ipairs(snapshot.obstacles) do
     add { kind = gap.kind, text = gap.text:gsub("^the ", "The ") .. "." }
   end
-  for _, topic in ipairs(picture.missing_topics) do
+  for _, topic in ipairs(snapshot.missing_topics) do
     add {
       kind = "missing_topic",
       text = ("The topic %s does not exist, or all its brokers are down."):format(topic),
@@ -36,18 +36,18 @@ local function brokers(picture, add)
 end
 
 ---@type mqrt.Check
-local function dead_letters(picture, add)
-  if (picture.dead_letters or 0) > 0 then
+local function dead_letters(snapshot, add)
+  if (snapshot.dead_letters or 0) > 0 then
     add {
       kind = "dead_letters",
       level = "note",
       text = ("The group has %s%s."):format(
-        picture.dead_letters_at_most and "at most " or "",
-        text.count(picture.dead_letters, "dead letter")
+        snapshot.dead_letters_at_most and "at most " or "",
+        text.count(snapshot.dead_letters, "dead letter")
       ),
       details = {
-        ("To read them: mqrt tail %%DLQ%%%s --to last"):format(picture.group),
-        ("To try them again: mqrt redrive %s"):format(picture.group),
+        ("To read them: mqrt tail %%DLQ%%%s --to last"):format(snapshot.group),
+        ("To try them again: mqrt redrive %s"):format(snapshot.group),
       },
     }
   end
@@ -72,19 +72,19 @@ local CHECKS = {
   dead_letters,
 }
 
----Fills in `picture.findings`, problems before notes.
----@param picture mqrt.Picture
+---Fills in `snapshot.findings`, problems before notes.
+---@param snapshot mqrt.Snapshot
 ---@param socket string? The member's control socket, if it is known.
-function findings.draw(picture, socket)
+function findings.collect(snapshot, socket)
   local problems, notes = json.array {}, {}
   local function add(finding)
     finding.level, finding.details = finding.level or "problem", json.array(finding.details or {})
     table.insert(finding.level == "note" and notes or problems, finding)
   end
   for _, check in ipairs(CHECKS) do
-    check(picture, add, socket and text.quote(socket) or "SOCKET")
+    check(snapshot, add, socket and text.quote(socket) or "SOCKET")
   end
-  picture.findings = table.move(notes, 1, #notes, #problems + 1, problems)
+  snapshot.findings = table.move(notes, 1, #notes, #problems + 1, problems)
 end
 
 return findings

@@ -7,16 +7,16 @@ local wire = require "mqrt.native.wire"
 ---@type table<string, mqrt.Check>
 local checks = {}
 
-function checks.offline(picture, add)
-  if #picture.members == 0 then
-    local waiting = picture.lag > 0 and (", and the lag is %s"):format(text.count(picture.lag, "message"))
+function checks.offline(snapshot, add)
+  if #snapshot.members == 0 then
+    local waiting = snapshot.lag > 0 and (", and the lag is %s"):format(text.count(snapshot.lag, "message"))
       or ""
     add { kind = "offline", text = ("No member is online%s."):format(waiting) }
   end
 end
 
-function checks.silent(picture, add)
-  for _, member in ipairs(picture.members) do
+function checks.silent(snapshot, add)
+  for _, member in ipairs(snapshot.members) do
     if member.error then
       add {
         kind = "silent_member",
@@ -30,8 +30,8 @@ function checks.silent(picture, add)
   end
 end
 
-function checks.equal_ids(picture, add)
-  for _, member in ipairs(picture.members) do
+function checks.equal_ids(snapshot, add)
+  for _, member in ipairs(snapshot.members) do
     if (member.connections or 1) > 1 then
       add {
         kind = "equal_ids",
@@ -45,8 +45,8 @@ function checks.equal_ids(picture, add)
   end
 end
 
-function checks.absent(picture, add)
-  for _, member in ipairs(picture.members) do
+function checks.absent(snapshot, add)
+  for _, member in ipairs(snapshot.members) do
     if member.absent_from then
       add {
         kind = "absent_member",
@@ -104,10 +104,10 @@ local DIFFERENCES = {
   },
 }
 
-function checks.differences(picture, add)
+function checks.differences(snapshot, add)
   for _, difference in ipairs(DIFFERENCES) do
     local values, holders = {}, {}
-    for _, member in ipairs(picture.members) do
+    for _, member in ipairs(snapshot.members) do
       local value = difference.of(member)
       if value then
         values[#values + 1] = not holders[value] and value or nil
@@ -124,10 +124,10 @@ function checks.differences(picture, add)
   end
 end
 
-function checks.busy(picture, add)
-  for _, member in ipairs(picture.members) do
+function checks.busy(snapshot, add)
+  for _, member in ipairs(snapshot.members) do
     local taken, waiting = 0, 0
-    for _, queue in ipairs(member.is_mqrt and picture.queues or {}) do
+    for _, queue in ipairs(member.is_mqrt and snapshot.queues or {}) do
       for _, claim in ipairs(queue.claims) do
         local head = claim.member == member.id and claim.head
         if head and claim.stuck and head.running_ms and claim.state ~= "retrying" then
@@ -148,9 +148,9 @@ function checks.busy(picture, add)
   end
 end
 
-function checks.idle(picture, add)
+function checks.idle(snapshot, add)
   local ids = {}
-  for _, member in ipairs(picture.members) do
+  for _, member in ipairs(snapshot.members) do
     ids[#ids + 1] = member.tells_queues and member.queues == 0 and member.id or nil
   end
   if ids[1] then

@@ -17,12 +17,12 @@ local BRIEF_MS = 1000
 ---@field [integer] mqrt.SeenQueue
 
 ---Sorts the queues by what `key_of` gives, leaving out those for which it gives nothing.
----@param picture mqrt.Picture
+---@param snapshot mqrt.Snapshot
 ---@param key_of fun(queue: mqrt.SeenQueue): any
 ---@return mqrt.QueueSet[]
-local function sets_of(picture, key_of)
+local function sets_of(snapshot, key_of)
   local sets, by_key = {}, {}
-  for _, queue in ipairs(picture.queues) do
+  for _, queue in ipairs(snapshot.queues) do
     local key = key_of(queue)
     if key and not by_key[key] then
       by_key[key] = { key = key }
@@ -85,15 +85,15 @@ local function describe_attempts(queue)
   return ("it has failed %s in %s"):format(text.count(head.attempts, "time"), text.duration(head.since_ms))
 end
 
-function checks.stuck(picture, add, socket)
-  local stuck = sets_of(picture, function(queue)
+function checks.stuck(snapshot, add, socket)
+  local stuck = sets_of(snapshot, function(queue)
     return queue.stuck and queue.state ~= "not moving"
   end)[1] or {}
   for index = 1, math.min(#stuck, DESCRIBED) do
     local queue, details = stuck[index], {}
     local name, offset = names.queue(queue), queue.head.offset
     details[1] = describe_message(queue)
-      .. (picture.is_partial and "" or ", held by " .. text.list(queue.owners))
+      .. (snapshot.is_partial and "" or ", held by " .. text.list(queue.owners))
     if queue.error and queue.error.offset == offset then
       details[2] = "Last error: " .. describe_error(queue.error)
     end
@@ -116,9 +116,9 @@ function checks.stuck(picture, add, socket)
   end
 end
 
-function checks.not_moving(picture, add)
-  for _, member in ipairs(picture.members) do
-    local set = sets_of(picture, function(queue)
+function checks.not_moving(snapshot, add)
+  for _, member in ipairs(snapshot.members) do
+    local set = sets_of(snapshot, function(queue)
       return queue.state == "not moving" and queue.owners[1] == member.id
     end)[1]
     if set then
@@ -138,9 +138,9 @@ function checks.not_moving(picture, add)
   end
 end
 
-function checks.unowned(picture, add)
-  local set = sets_of(picture, function(queue)
-    return queue.state == "unowned" and #picture.members > 0
+function checks.unowned(snapshot, add)
+  local set = sets_of(snapshot, function(queue)
+    return queue.state == "unowned" and #snapshot.members > 0
   end)[1]
   if set then
     add {
@@ -154,9 +154,9 @@ function checks.unowned(picture, add)
   end
 end
 
-function checks.owned_twice(picture, add)
-  local sets = sets_of(picture, function(queue)
-    return not picture.broadcasting
+function checks.owned_twice(snapshot, add)
+  local sets = sets_of(snapshot, function(queue)
+    return not snapshot.broadcasting
       and #queue.owners > 1
       and not queue.claims[1].popped
       and text.list(queue.owners)
@@ -209,11 +209,11 @@ local function blocked_claim(queue)
   end
 end
 
----@param picture mqrt.Picture
+---@param snapshot mqrt.Snapshot
 ---@param queue mqrt.SeenQueue
 ---@param claim table
 ---@return string?
-local function explain_fence(picture, queue, claim)
+local function explain_fence(snapshot, queue, claim)
   for _, other in ipairs(queue.claims) do
     if other.state == "handing over" then
       return other.member .. " has it, and is waiting for running handlers before it releases the queue."
@@ -221,17 +221,17 @@ local function explain_fence(picture, queue, claim)
       return other.member .. " has it and is not handing it over, so the two use different strategies."
     end
   end
-  return picture.is_partial
+  return snapshot.is_partial
       and "Another member holds it, or held it when it crashed; mqrt inspect tells which."
     or nil
 end
 
-function checks.blocked(picture, add, socket)
-  local sets = sets_of(picture, function(queue)
+function checks.blocked(snapshot, add, socket)
+  local sets = sets_of(snapshot, function(queue)
     local claim = blocked_claim(queue)
     return claim
       and table.concat(
-        { claim.state, claim.member, claim.state == "fenced" and explain_fence(picture, queue, claim) or "" },
+        { claim.state, claim.member, claim.state == "fenced" and explain_fence(snapshot, queue, claim) or "" },
         "\n"
       )
   end)
@@ -240,7 +240,7 @@ function checks.blocked(picture, add, socket)
     local what, advice = table.unpack(BLOCKED[claim.state])
     local listed, is = name_all(set)
     local since = claim.since_ms and (" (for %s)"):format(text.duration(claim.since_ms)) or ""
-    advice = claim.state == "fenced" and explain_fence(picture, set[1], claim)
+    advice = claim.state == "fenced" and explain_fence(snapshot, set[1], claim)
       or advice:gsub("SOCKET", { SOCKET = socket })
     add {
       kind = claim.state:gsub(" ", "_"),
@@ -250,9 +250,9 @@ function checks.blocked(picture, add, socket)
   end
 end
 
-function checks.expired(picture, add)
+function checks.expired(snapshot, add)
   local count = 0
-  local set = sets_of(picture, function(queue)
+  local set = sets_of(snapshot, function(queue)
     local is_passed = queue.min and queue.offset > 0 and queue.offset < queue.min
     count = count + (is_passed and queue.min - queue.offset or 0)
     return is_passed
@@ -263,8 +263,8 @@ function checks.expired(picture, add)
   end
 end
 
-function checks.failing(picture, add)
-  local sets = sets_of(picture, function(queue)
+function checks.failing(snapshot, add)
+  local sets = sets_of(snapshot, function(queue)
     local failure = queue.error
     return failure and not (queue.stuck and queue.head.offset == failure.offset) and describe_error(failure)
   end)

@@ -1,4 +1,4 @@
--- A picture of a group as text. The findings come last, so that they stay visible in a terminal.
+-- A snapshot of a group as text. The findings come last, so that they stay visible in a terminal.
 
 local names = require "mqrt.config.names"
 local text = require "mqrt.cli.admin.text"
@@ -15,11 +15,11 @@ local function cell(number, format)
   return number and format(number) or "-"
 end
 
----@param picture mqrt.Picture
+---@param snapshot mqrt.Snapshot
 ---@return string
-function report.members(picture)
+function report.members(snapshot)
   local rows = {}
-  for index, member in ipairs(picture.members) do
+  for index, member in ipairs(snapshot.members) do
     local notes = {}
     notes[#notes + 1] = member.error and "does not answer"
     notes[#notes + 1] = ORDERS[member.order]
@@ -36,11 +36,11 @@ function report.members(picture)
   return text.table({ "MEMBER", "CLIENT", "ADDRESS", "SCRIPT", "QUEUES>", "" }, rows)
 end
 
----@param picture mqrt.Picture
+---@param snapshot mqrt.Snapshot
 ---@return string
-function report.queues(picture)
+function report.queues(snapshot)
   local headings, rows = { "QUEUE", "STATE", "FOR>", "OFFSET>", "LAG>", "AGE>" }, {}
-  for index, queue in ipairs(picture.queues) do
+  for index, queue in ipairs(snapshot.queues) do
     rows[index] = {
       names.queue(queue),
       queue.state,
@@ -48,10 +48,10 @@ function report.queues(picture)
       cell(queue.offset, tostring),
       cell(queue.lag, text.number),
       cell(queue.age_ms, text.duration),
-      not picture.is_partial and (queue.owners[1] and text.list(queue.owners) or "-") or nil,
+      not snapshot.is_partial and (queue.owners[1] and text.list(queue.owners) or "-") or nil,
     }
   end
-  headings[#headings + 1] = not picture.is_partial and "OWNER" or nil
+  headings[#headings + 1] = not snapshot.is_partial and "OWNER" or nil
   return text.table(headings, rows)
 end
 
@@ -71,14 +71,14 @@ local function wrap(lines, lead, paragraph)
   lines[#lines + 1] = line
 end
 
----@param picture mqrt.Picture
+---@param snapshot mqrt.Snapshot
 ---@return string
-function report.findings(picture)
+function report.findings(snapshot)
   local lines = {}
-  if not picture.findings[1] or picture.findings[1].level == "note" then
+  if not snapshot.findings[1] or snapshot.findings[1].level == "note" then
     lines[1] = "Nothing is wrong."
   end
-  for _, finding in ipairs(picture.findings) do
+  for _, finding in ipairs(snapshot.findings) do
     wrap(lines, finding.level == "note" and "- " or "! ", finding.text)
     for _, detail in ipairs(finding.details) do
       if detail:find "^To [%l ]+: mqrt " then

@@ -7,36 +7,36 @@ local coverage = require "mqrt.cli.admin.coverage"
 local expect = require "mqrt.config.expect"
 local findings = require "mqrt.cli.admin.findings"
 local groups = require "mqrt.cli.admin.group"
-local pictures = require "mqrt.cli.admin.picture"
+local pictures = require "mqrt.cli.admin.snapshot"
 local report = require "mqrt.cli.admin.report"
 local collector = require "mqrt.cli.admin.collector"
 local text = require "mqrt.cli.admin.text"
 
----@param picture mqrt.Picture
+---@param snapshot mqrt.Snapshot
 ---@return string
-local function render(picture)
+local function render(snapshot)
   local parts = {
     ("Group %s%s: %s, %s, lag %s\n%s"):format(
-      picture.group,
-      picture.broadcasting and " (broadcasting)" or "",
-      text.count(#picture.members, "member"),
-      text.count(#picture.queues, "queue"),
-      text.number(picture.lag),
-      coverage.describe(picture.brokers)
+      snapshot.group,
+      snapshot.broadcasting and " (broadcasting)" or "",
+      text.count(#snapshot.members, "member"),
+      text.count(#snapshot.queues, "queue"),
+      text.number(snapshot.lag),
+      coverage.describe(snapshot.brokers)
     ),
   }
-  parts[#parts + 1] = picture.members[1] and report.members(picture)
-  parts[#parts + 1] = picture.queues[1] and report.queues(picture)
-  parts[#parts + 1] = report.findings(picture)
+  parts[#parts + 1] = snapshot.members[1] and report.members(snapshot)
+  parts[#parts + 1] = snapshot.queues[1] and report.queues(snapshot)
+  parts[#parts + 1] = report.findings(snapshot)
   return table.concat(parts, "\n\n")
 end
 
 local function run(args)
   local seconds = arguments.read(args, "stuck_after", expect.number("seconds", 0, 86400))
   local group = groups.new(clusters.open(args), args.group)
-  local picture = collector.collect(group, seconds and math.floor(seconds * 1000) or pictures.STUCK_AFTER_MS)
-  findings.draw(picture)
-  command.report(args, picture, render)
+  local snapshot = collector.collect(group, seconds and math.floor(seconds * 1000) or pictures.STUCK_AFTER_MS)
+  findings.collect(snapshot)
+  command.report(args, snapshot, render)
 end
 
 return command.define {

@@ -4,9 +4,9 @@
 local json = require "mqrt.native.json"
 local names = require "mqrt.config.names"
 
-local picture = {}
+local snapshot = {}
 
-picture.STUCK_AFTER_MS = 5000
+snapshot.STUCK_AFTER_MS = 5000
 
 local EVERY_QUEUE = -1
 
@@ -45,7 +45,7 @@ local HANDING_OVER = { fenced = true, ["handing over"] = true }
 ---@field error? { offset: integer, text: string }
 ---@field claims table[] Each with its `member`.
 
----@class mqrt.Picture
+---@class mqrt.Snapshot
 ---@field group string
 ---@field is_partial? boolean It is one member's view, so the others' queues are missing.
 ---@field broadcasting? boolean
@@ -61,8 +61,8 @@ local HANDING_OVER = { fenced = true, ["handing over"] = true }
 ---@field findings mqrt.Finding[]
 
 ---@param group string
----@return mqrt.Picture
-function picture.new(group)
+---@return mqrt.Snapshot
+function snapshot.new(group)
   local array = json.array
   return {
     group = group,
@@ -81,7 +81,7 @@ end
 ---@param broker string
 ---@param id integer
 ---@return mqrt.SeenQueue
-function picture.queue(topic, broker, id)
+function snapshot.queue(topic, broker, id)
   local owners, claims = json.array {}, json.array {}
   return {
     topic = topic,
@@ -98,12 +98,12 @@ end
 ---@param claim table
 ---@param after_ms? integer
 ---@return boolean
-function picture.is_stuck(claim, after_ms)
+function snapshot.is_stuck(claim, after_ms)
   local head = claim.head
   if not head then
     return false
   end
-  local is_long = (head.running_ms or head.since_ms or 0) >= (after_ms or picture.STUCK_AFTER_MS)
+  local is_long = (head.running_ms or head.since_ms or 0) >= (after_ms or snapshot.STUCK_AFTER_MS)
   if head.state == "returning" then
     return is_long
   end
@@ -118,7 +118,7 @@ end
 ---@param status table
 ---@param namespace string?
 ---@return table[] claims
-function picture.describe(member, status, namespace)
+function snapshot.describe(member, status, namespace)
   member.mode, member.order, member.paused = status.mode, status.order, status.paused
   member.connections = status.repeated_id == member.id and 2 or nil
   member.workers, member.script_hash = status.workers, status.script_hash
@@ -177,7 +177,7 @@ local function copy_state(queue, main_claim)
 end
 
 ---Gives each claim to its queue, which is added if no broker has listed it.
----@param self mqrt.Picture
+---@param self mqrt.Snapshot
 ---@param claims table[]
 local function distribute(self, claims)
   local by_name = {}
@@ -197,7 +197,7 @@ local function distribute(self, claims)
     -- The status does not say which queue a popped message is from, so a stuck one has a row of its own.
     if not pops_all or claim.stuck then
       if not by_name[name] then
-        by_name[name] = picture.queue(claim.topic, claim.broker, claim.id)
+        by_name[name] = snapshot.queue(claim.topic, claim.broker, claim.id)
         table.insert(self.queues, by_name[name])
       end
       table.insert(by_name[name].claims, claim)
@@ -206,17 +206,17 @@ local function distribute(self, claims)
 end
 
 ---Works out each queue's owner, state and lag.
----@param self mqrt.Picture
+---@param self mqrt.Snapshot
 ---@param claims table[]
 ---@param stuck_after_ms? integer
-function picture.settle(self, claims, stuck_after_ms)
+function snapshot.settle(self, claims, stuck_after_ms)
   local by_id, unclaimed = {}, "unowned"
   for _, member in ipairs(self.members) do
     by_id[member.id], member.queues = member, 0
     unclaimed = member.tells_queues and unclaimed or "unknown"
   end
   for _, claim in ipairs(claims) do
-    claim.stuck = picture.is_stuck(claim, stuck_after_ms)
+    claim.stuck = snapshot.is_stuck(claim, stuck_after_ms)
   end
   distribute(self, claims)
   table.sort(self.queues, function(a, b)
@@ -249,4 +249,4 @@ function picture.settle(self, claims, stuck_after_ms)
   end
 end
 
-return picture
+return snapshot
