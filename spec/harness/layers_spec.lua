@@ -85,14 +85,11 @@ describe("the check of layers", function()
   end)
 
   it("orders subfolders by their parent's list", function()
-    assert_fails(
-      {
-        ["core/layers.txt"] = ".\nqueue",
-        ["core/queue/q.h"] = "",
-        ["core/a.h"] = '#include "core/queue/q.h"',
-      },
-      "upward: core/a.h includes core/queue/q.h"
-    )
+    assert_fails({
+      ["core/layers.txt"] = ".\nqueue",
+      ["core/queue/q.h"] = "",
+      ["core/a.h"] = '#include "core/queue/q.h"',
+    }, "upward: core/a.h includes core/queue/q.h")
   end)
 
   it("refuses a folder that no list has", function()

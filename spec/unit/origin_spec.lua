@@ -35,7 +35,8 @@ describe("a built-in from", function()
   end)
 
   it("is not one of Java's names that say first and mean last", function()
-    for _, name in ipairs { "CONSUME_FROM_MIN_OFFSET", "consume_from_last_offset_and_from_min_when_boot_first" } do
+    local names = { "CONSUME_FROM_MIN_OFFSET", "consume_from_last_offset_and_from_min_when_boot_first" }
+    for _, name in ipairs(names) do
       local place, err = origin.place(name, NOW)
       assert.is_nil(place)
       assert.matches('ambiguous.*"first" or "last"', err)

@@ -2,7 +2,7 @@
 
 local findings = require "mqrt.cli.admin.findings"
 local names = require "mqrt.config.names"
-local pictures = require "mqrt.cli.admin.snapshot"
+local snapshots = require "mqrt.cli.admin.snapshot"
 local report = require "mqrt.cli.admin.report"
 local text = require "mqrt.cli.admin.text"
 
@@ -13,10 +13,10 @@ local status = {}
 ---@return mqrt.Snapshot
 local function draw(process, group)
   local snapshot =
-    pictures.new(type(group.name) == "string" and names.unwrap(process.namespace, group.name) or "-")
+    snapshots.new(type(group.name) == "string" and names.unwrap(process.namespace, group.name) or "-")
   local member = { id = process.id, client = "mqrt", is_mqrt = true, tells_queues = true, queues = 0 }
   snapshot.is_partial, snapshot.members[1] = true, member
-  pictures.settle(snapshot, pictures.describe(member, group, process.namespace))
+  snapshots.settle(snapshot, snapshots.describe(member, group, process.namespace))
   for _, subscription in ipairs(group.subscriptions) do
     snapshot.missing_topics[#snapshot.missing_topics + 1] = subscription.missing and subscription.topic or nil
   end

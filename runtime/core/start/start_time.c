@@ -6,6 +6,7 @@
 enum { FIRST_QUEUE_ID = 1000000000, QUEUE_IDS = 100000000 };
 /* The record is epoch milliseconds followed by one of these digits. */
 enum { UNCONFIRMED = 1, CONFIRMED = 2, DIGIT = 10 };
+enum { FIRST_VERIFY_MS = 250, LAST_VERIFY_MS = 60000 };
 
 static void begin_exchange(mqrt_resender *resender);
 static void ask_next_broker(mqrt_start_time *time);
@@ -33,6 +34,7 @@ void mqrt_start_time_cancel(mqrt_start_time *time)
     mqrt_rpc_cancel(&time->cluster_rpc);
     mqrt_list_remove(&time->route_waiter.link);
     mqrt_resender_cancel(&time->resender);
+    mqrt_cancel(member_of(time)->env, &time->verify);
     time->is_exchanging = false;
 }
 
@@ -90,13 +92,25 @@ static void fail(mqrt_start_time *time, const mqrt_reply *reply, const char *act
         ask_next_broker(time);
 }
 
+static void on_verify(mqrt_timer *timer)
+{
+    request_exchange(MQRT_OWNER(timer, mqrt_start_time, verify));
+}
+
+/* A member that started at about the same time may write a later time over ours. So the record is
+ * read again a moment later. */
 static void on_written(mqrt_rpc *rpc, mqrt_reply *reply)
 {
     mqrt_start_time *time = MQRT_OWNER(rpc, mqrt_start_time, resender.rpc);
-    if (reply->status == MQRT_REPLY_OK)
-        ask_next_broker(time);
-    else
+    if (reply->status != MQRT_REPLY_OK) {
         fail(time, reply, "store");
+        return;
+    }
+    if (!mqrt_timer_is_set(&time->verify)) {
+        time->verify_ms = MQRT_CLAMP(time->verify_ms * 2, FIRST_VERIFY_MS, LAST_VERIFY_MS);
+        mqrt_after(member_of(time)->env, &time->verify, time->verify_ms, on_verify);
+    }
+    ask_next_broker(time);
 }
 
 static void on_read(mqrt_rpc *rpc, mqrt_reply *reply)

@@ -31,6 +31,8 @@ typedef struct mqrt_start_time {
     mqrt_route_waiter route_waiter;
     mqrt_resender resender;
     mqrt_list waiters;
+    mqrt_timer verify; /* For one more exchange after a write. */
+    int64_t verify_ms;
 } mqrt_start_time;
 
 mqrt_start_time *mqrt_start_time_new(mqrt_subscription *subscription);

@@ -24,7 +24,7 @@ local ERROR_TEXT_MAX_BYTES = 300
 ---@class mqrt.Cluster
 ---@field client mqrt.Client
 ---@field namespace string?
----@field fallback_reader string? The group under whose name messages are read if a broker refuses the default one.
+---@field fallback_reader string? The group name to read under if a broker refuses the default one.
 ---@field readers table<string, string> By topic: the group that is used instead of the default one.
 ---@field silent table<string, true> Name servers that have not answered.
 local Cluster = {}

@@ -229,11 +229,8 @@ end
 function checks.blocked(snapshot, add, socket)
   local sets = sets_of(snapshot, function(queue)
     local claim = blocked_claim(queue)
-    return claim
-      and table.concat(
-        { claim.state, claim.member, claim.state == "fenced" and explain_fence(snapshot, queue, claim) or "" },
-        "\n"
-      )
+    local fence = claim and claim.state == "fenced" and explain_fence(snapshot, queue, claim) or ""
+    return claim and table.concat({ claim.state, claim.member, fence }, "\n")
   end)
   for _, set in ipairs(sets) do
     local claim = assert(blocked_claim(set[1]))

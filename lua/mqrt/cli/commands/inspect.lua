@@ -7,7 +7,7 @@ local coverage = require "mqrt.cli.admin.coverage"
 local expect = require "mqrt.config.expect"
 local findings = require "mqrt.cli.admin.findings"
 local groups = require "mqrt.cli.admin.group"
-local pictures = require "mqrt.cli.admin.snapshot"
+local snapshots = require "mqrt.cli.admin.snapshot"
 local report = require "mqrt.cli.admin.report"
 local collector = require "mqrt.cli.admin.collector"
 local text = require "mqrt.cli.admin.text"
@@ -34,7 +34,8 @@ end
 local function run(args)
   local seconds = arguments.read(args, "stuck_after", expect.number("seconds", 0, 86400))
   local group = groups.new(clusters.open(args), args.group)
-  local snapshot = collector.collect(group, seconds and math.floor(seconds * 1000) or pictures.STUCK_AFTER_MS)
+  local snapshot =
+    collector.collect(group, seconds and math.floor(seconds * 1000) or snapshots.STUCK_AFTER_MS)
   findings.collect(snapshot)
   command.report(args, snapshot, render)
 end

@@ -4,7 +4,7 @@
 local children = require "mqrt.runtime.supervisor.children"
 local json = require "mqrt.native.json"
 local names = require "mqrt.config.names"
-local picture = require "mqrt.cli.admin.picture"
+local snapshot = require "mqrt.cli.admin.snapshot"
 local reload = require "mqrt.runtime.supervisor.reload"
 local suggest = require "mqrt.config.suggest"
 
@@ -84,7 +84,7 @@ local function find_stuck(supervisor, params)
   for index, group in ipairs(methods.status(supervisor).groups) do
     local is_group = not params.group or names.wrap(namespace, tostring(params.group)) == group.name
     for _, queue in ipairs(is_group and group.queues or {}) do
-      if named == names.queue(queue) and queue.head or not named and picture.is_stuck(queue) then
+      if named == names.queue(queue) and queue.head or not named and snapshot.is_stuck(queue) then
         found[#found + 1] = { group = index, queue = queue }
       end
     end
