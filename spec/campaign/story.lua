@@ -102,7 +102,9 @@ end
 
 function Story:reload(member, changes)
   member:reload(script.new(self, member.id, changes), { wait = false })
-  self.referee:subscribed(member, self.topics)
+  if not (changes and changes.swap) then -- That reload is refused.
+    self.referee:subscribed(member, self.topics)
+  end
 end
 
 --- Gives each broker each topic with its present number of queues.
