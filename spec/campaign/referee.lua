@@ -24,7 +24,7 @@ function Referee.new(plan, cluster)
     heartbeats = {}, -- By member id and broker.
     began = cluster:now(),
     starts = {}, -- By topic and member: when it subscribed, in epoch seconds.
-    told = {}, -- By member and record: the earliest start that a broker has told it, in epoch seconds.
+    told = {}, -- By member: each record of a group's start that it has read.
     before = {}, -- By body: the message before it, among those that must keep their order.
     latest = {}, -- By strand: the last such message.
     settled = {}, -- By body: handled, dead, or no longer on a broker.
@@ -134,19 +134,33 @@ local function start_record(topic)
 end
 
 function Referee:start_asked(request)
-  local told, id = self.told[request.member] or {}, tonumber(request.ext.queueId)
-  self.told[request.member] = told
+  self.told[request.member] = self.told[request.member] or {}
+  local told, id = self.told[request.member], tonumber(request.ext.queueId)
   request:on_reply(function(reply)
     local record = tonumber(reply.ext.offset) or 0
-    told[id] = record > 0 and math.min(told[id] or math.huge, record // 10 / 1000) or told[id]
+    told[#told + 1] = record > 0 and { id = id, start = record // 10 / 1000, at = self.cluster:now() } or nil
   end)
+end
+
+-- A member that commits now has chosen that offset up to this long ago.
+local CHOICE_SECONDS = 0.5
+
+--- The earliest start that a broker had told `member` when it chose an offset.
+function Referee:start_told(topic, member)
+  local earliest, id = math.huge, start_record(topic)
+  for _, told in ipairs(self.told[member] or {}) do
+    if told.id == id and told.at + CHOICE_SECONDS <= self.cluster:now() then
+      earliest = math.min(earliest, told.start)
+    end
+  end
+  return earliest
 end
 
 --- The earliest start that `member` must know. It knows its own start, and any that a broker has
 --- told it. With no faults, a start that is a second older than its own must have reached the brokers.
 function Referee:earliest_known_start(topic, member)
   local starts, known = self.starts[topic] or {}, math.huge
-  local told = (self.told[member] or {})[start_record(topic)] or math.huge
+  local told = self:start_told(topic, member)
   for other, start in pairs(starts) do
     local had_time = self.plan.weather == "planned" and start + 1 <= starts[member]
     if other == member or told <= start or had_time and other:is_running() then
