@@ -17,6 +17,7 @@ function Excuses.new(cluster)
   return setmetatable({
     cluster = cluster,
     excused = {}, -- By body.
+    first_stored = {}, -- By queue: when it got its first offset.
     replaced = {}, -- By queue: how many messages were `kept`, and the `old_offsets` past those.
     has_read = {}, -- By member id and queue: it has been given a message since it took the queue.
     told = {}, -- By member id and queue: the stored offset when it took the queue.
@@ -125,11 +126,16 @@ end
 
 -- ---- An unknown start ----
 
+-- Two members that both found no offset store theirs within this time of each other.
+local RACE_SECONDS = 0.5
+
 --- A member stores an offset. `start` is the earliest start that it can know, in epoch seconds.
 function Excuses:start_stored(queue, start)
-  if not self.cluster:offset("billing", queue) then
+  local name, now = names.queue(queue), self.cluster:now()
+  self.first_stored[name] = self.cluster:offset("billing", queue) and self.first_stored[name] or now
+  if now <= self.first_stored[name] + RACE_SECONDS then
     self:excuse(queue, 0, select(2, self.cluster:range(queue)) - 1, function(message)
-      return message.stored_ms <= start * 1000
+      return message.stored_ms < start * 1000 + 0.5
     end)
   end
 end

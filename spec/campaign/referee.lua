@@ -156,14 +156,13 @@ function Referee:start_told(topic, member)
   return earliest
 end
 
---- The earliest start that `member` must know. It knows its own start, and any that a broker has
---- told it. With no faults, a start that is a second older than its own must have reached the brokers.
+--- The earliest start that `member` must know: any that a broker has told it, and its own. With no faults, a
+--- start that is a second older than its own must also have reached the brokers.
 function Referee:earliest_known_start(topic, member)
-  local starts, known = self.starts[topic] or {}, math.huge
-  local told = self:start_told(topic, member)
+  local starts, known = self.starts[topic] or {}, self:start_told(topic, member)
   for other, start in pairs(starts) do
-    local had_time = self.plan.weather == "planned" and start + 1 <= starts[member]
-    if other == member or told <= start or had_time and other:is_running() then
+    local had_time = self.plan.weather == "planned" and start + 1 <= (starts[member] or 0)
+    if other == member or had_time and other:is_running() then
       known = math.min(known, start)
     end
   end

@@ -102,7 +102,8 @@ end
 
 function Story:reload(member, changes)
   member:reload(script.new(self, member.id, changes), { wait = false })
-  if not (changes and changes.swap) then -- That reload is refused.
+  -- A swap is refused, and among faults a frozen member reloads later.
+  if self.plan.weather == "planned" and not (changes and changes.swap) then
     self.referee:subscribed(member, self.topics)
   end
 end

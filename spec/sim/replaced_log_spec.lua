@@ -174,6 +174,27 @@ describe("a topic that is made again", function()
     end
   end
 
+  it("is read whole by a broadcasting member that saw it deleted before it had read a message", function()
+    local cluster = testing.cluster { topics = { orders = 1 }, brokers = 2, log = false }
+    local queue = { topic = "orders", broker = "broker-b", id = 0 }
+    local member = cluster:join(quick { mode = "broadcasting", subscribe = { orders = "paid" } }, "A")
+    local stop = cluster:intercept("pull", function(request)
+      if request.ext.subscription == "*" and request.server.name == "broker-b" then
+        cluster:delete_topic("orders", "broker-b")
+      end
+    end)
+    cluster:send("orders", { body = "1", tag = "other" }, { queue = queue })
+    cluster:advance(30)
+    assert.equal(1, #member:queues())
+    stop()
+    cluster:topic("orders", 1, "broker-b")
+    for number = 2, 4 do
+      cluster:send("orders", { body = tostring(number), tag = "paid" }, { queue = queue })
+    end
+    cluster:advance(60)
+    assert_handled({ member }, { 2, 4 })
+  end)
+
   for _, from in ipairs { "first", "last" } do
     it(("is read whole by a member that finds its offset past the end (from %s)"):format(from), function()
       local cluster = one_queue { version = 4 }

@@ -14,6 +14,7 @@ typedef struct mqrt_log_history {
     /* The last message read from each of the latest masters, newest first. */
     mqrt_fingerprint messages[MQRT_REMEMBERED_MASTERS];
     size_t count;
+    bool was_deleted; /* Since the last check, a master has answered that it lacks the topic. */
 } mqrt_log_history;
 
 /* Each makes a message the last that was read. */

@@ -82,7 +82,7 @@ bool mqrt_log_check_intercept(mqrt_log_check *check, mqrt_fetch *pull, const mqr
 void mqrt_log_check_topic_missing(mqrt_log_check *check)
 {
     check->connection = 0;
-    check->was_deleted |= mqrt_pq_broker(check->pq)->is_master;
+    check->pq->log_history.was_deleted |= mqrt_pq_broker(check->pq)->is_master;
 }
 
 /* ---- Going back ---- */
@@ -136,7 +136,8 @@ static void on_copies_checked(mqrt_pq *pq, int64_t first_uncopied)
     if (check->is_new_connection)
         read_filtered_offsets_again(check);
     check->state = MQRT_LOG_TRUSTED;
-    check->is_new_connection = check->was_deleted = false;
+    check->is_new_connection = false;
+    pq->log_history.was_deleted = check->search.history.was_deleted = false;
     check->backoff_ms = 0;
 
     bool has_lost = check->first_lost != MQRT_NEVER;
@@ -250,7 +251,7 @@ static void begin(mqrt_timer *timer)
     check->min = 0;
     if (mqrt_log_history_last(&pq->log_history))
         mqrt_log_search_begin(&check->search, pq, &pq->log_history, on_searched);
-    else if (check->was_deleted)
+    else if (pq->log_history.was_deleted)
         mqrt_probe_bounds(&check->search.probe, pq, on_created_again);
     else
         note_if_needed(check);

@@ -29,7 +29,6 @@ typedef struct mqrt_log_check {
     int64_t began_ms;       /* When the latest check began. */
     uint64_t connection;    /* On which it began. */
     bool is_new_connection; /* No check has passed on that connection yet. */
-    bool was_deleted;       /* A master has answered that it lacks the topic. */
 
     /* The findings of the check in progress. */
     int64_t min;        /* The queue's oldest offset. */
