@@ -196,15 +196,20 @@ static int push_json(lua_State *L, int index)
 
 /* The metatable is hidden from scripts, so the first argument of these is always a message. */
 
+/* Short strings are interned, so comparing their addresses is enough to find a field. */
+typedef struct name_addresses {
+    const void *fields[FIELDS], *json;
+} name_addresses;
+
+/* Its first upvalue is the `name_addresses`. The others are the names, to keep them alive. */
 static int read_field(lua_State *L)
 {
-    /* The upvalues are the fields' names and "json". Short strings are interned, so comparing
-     * addresses is enough. */
+    const name_addresses *known = lua_touserdata(L, lua_upvalueindex(1));
     const void *name = lua_topointer(L, 2);
-    if (lua_topointer(L, lua_upvalueindex(FIELDS + 1)) == name)
+    if (name == known->json)
         return push_json(L, 1);
     for (field which = 0; which < FIELDS; which++) {
-        if (lua_topointer(L, lua_upvalueindex((int)which + 1)) == name) {
+        if (name == known->fields[which]) {
             push_field(L, 1, which);
             return 1;
         }
@@ -212,6 +217,18 @@ static int read_field(lua_State *L)
     const char *names[FIELDS + 2] = {"json"};
     memcpy(names + 1, mqrt_message_fields, sizeof mqrt_message_fields);
     mqrt_fields_refuse(L, 2, "message field", names);
+}
+
+static void push_field_reader(lua_State *L)
+{
+    name_addresses *known = lua_newuserdatauv(L, sizeof *known, 0);
+    for (field which = 0; which < FIELDS; which++) {
+        lua_pushstring(L, mqrt_message_fields[which]);
+        known->fields[which] = lua_topointer(L, -1);
+    }
+    lua_pushliteral(L, "json");
+    known->json = lua_topointer(L, -1);
+    lua_pushcclosure(L, read_field, FIELDS + 2);
 }
 
 static int write_field(lua_State *L)
@@ -275,12 +292,9 @@ void mqrt_message_push_metatable(lua_State *L)
     if (lua_rawgetp(L, LUA_REGISTRYINDEX, metamethods) != LUA_TNIL)
         return;
     lua_pop(L, 1);
-    luaL_checkstack(L, FIELDS + 3, NULL);
+    luaL_checkstack(L, FIELDS + 4, NULL);
     luaL_newlib(L, metamethods);
-    for (field which = 0; which < FIELDS; which++)
-        lua_pushstring(L, mqrt_message_fields[which]);
-    lua_pushliteral(L, "json");
-    lua_pushcclosure(L, read_field, FIELDS + 1);
+    push_field_reader(L);
     lua_setfield(L, -2, "__index");
     lua_pushliteral(L, "message");
     lua_setfield(L, -2, "__name");
