@@ -123,6 +123,12 @@ const char *mqrt_reply_explain(const mqrt_reply *reply);
 /* Which setting made a broker refuse, in words; NULL if the reply names none. */
 const char *mqrt_reply_forbidding_setting(const mqrt_reply *reply);
 
+/* True if the server did not reply or was overloaded, so the same request may succeed later. */
+static inline bool mqrt_reply_is_unanswered(const mqrt_reply *reply)
+{
+    return reply->status == MQRT_REPLY_NONE || reply->status == MQRT_REPLY_BUSY;
+}
+
 /* The level at which to log a failure: a refusal needs an operator, so it is an error. */
 static inline mqrt_level mqrt_reply_level(const mqrt_reply *reply)
 {

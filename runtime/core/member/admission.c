@@ -28,12 +28,6 @@ static bool is_registered(const mqrt_session *session)
     return peer && peer->open && session->admission.connection == peer->connection;
 }
 
-/* Any other failure means that there is nothing to see, or that this account may not see it. */
-static bool is_worth_repeating(const mqrt_reply *reply)
-{
-    return reply->status == MQRT_REPLY_NONE || reply->status == MQRT_REPLY_BUSY;
-}
-
 static void pass(mqrt_session *session)
 {
     mqrt_admission *admission = &session->admission;
@@ -71,10 +65,11 @@ static bool report_conflict(const mqrt_member *member, const mqrt_filter *theirs
     return true;
 }
 
+/* An error reply means that there is nothing to see, or that this account may not see it. */
 static void on_subscriptions(mqrt_rpc *rpc, mqrt_reply *reply)
 {
     mqrt_session *session = MQRT_OWNER(rpc, mqrt_session, rpc);
-    if (is_worth_repeating(reply)) {
+    if (mqrt_reply_is_unanswered(reply)) {
         mqrt_session_fail(session, reply);
         return;
     }
@@ -182,7 +177,7 @@ static void on_members(mqrt_rpc *rpc, mqrt_reply *reply)
     mqrt_session *session = MQRT_OWNER(rpc, mqrt_session, rpc);
     mqrt_admission *admission = &session->admission;
     const mqrt_member *member = session->member;
-    if (is_worth_repeating(reply)) {
+    if (mqrt_reply_is_unanswered(reply)) {
         if (admission->id_in_use)
             postpone(session);
         mqrt_session_fail(session, reply);

@@ -142,8 +142,7 @@ static void on_looked_up(mqrt_rpc *rpc, mqrt_reply *reply)
 {
     mqrt_copy_history *history = MQRT_OWNER(rpc, mqrt_copy_history, rpc);
     entry *copy = find_unchecked(history);
-    bool is_answer = (reply->status != MQRT_REPLY_NONE && reply->status != MQRT_REPLY_BUSY) ||
-                     ++history->failures >= MAX_FAILURES;
+    bool is_answer = !mqrt_reply_is_unanswered(reply) || ++history->failures >= MAX_FAILURES;
     if (is_answer && copy && copy->log_offset == history->requested_log_offset) {
         history->failures = 0;
         if (has_survived(copy, reply)) {

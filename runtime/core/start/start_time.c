@@ -82,8 +82,7 @@ static const mqrt_session *present_session(const mqrt_start_time *time)
  */
 static void fail(mqrt_start_time *time, const mqrt_reply *reply, const char *action)
 {
-    bool is_temporary = reply->status == MQRT_REPLY_NONE || reply->status == MQRT_REPLY_BUSY ||
-                        reply->status == MQRT_REPLY_SERVER_ERROR;
+    bool is_temporary = mqrt_reply_is_unanswered(reply) || reply->status == MQRT_REPLY_SERVER_ERROR;
     if (is_temporary && mqrt_session_is_joined(present_session(time)))
         mqrt_resend_failed(&time->resender, reply, begin_exchange,
                            "%s: cannot %s when the group started on %s", member_of(time)->name,
