@@ -2,6 +2,9 @@
 
 local contenders = require "bench.contenders"
 
+-- A drain takes half a second, so one sample varies much.
+local REPEATS = 3
+
 local function run(bench)
   local backlog = bench:backlog(bench:scaled(100000), 4096, 8)
   local cpu = bench:row "Messages per CPU second"
@@ -17,7 +20,7 @@ local function run(bench)
     if result.peak_mib then
       memory:add(name, result.peak_mib)
     end
-  end)
+  end, REPEATS)
 end
 
 return { title = "Draining 100,000 messages of 4 KiB from 8 queues", run = run }

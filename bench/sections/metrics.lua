@@ -4,7 +4,8 @@
 local contenders = require "bench.contenders"
 local ports = require "spec.support.ports"
 
-local REPEATS = 3
+-- A drain varies by 15%, and the target is 3%.
+local REPEATS = 20
 
 local function run(bench)
   local wall = bench:row("Messages per second"):of "with"

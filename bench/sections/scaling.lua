@@ -9,6 +9,9 @@ local peers = require "spec.support.peers"
 local USUAL, TENFOLD = "usual", "tenfold"
 local SIZE, SETTLE_SECONDS = 32, 1
 
+-- A cost that grows with the job is close to its target, so it needs more samples.
+local REPEATS = 3
+
 local function declare(bench, label)
   return bench:row(label):of(TENFOLD):at_most { times = 10, best_of = { USUAL }, text = "at most 10×" }
 end
@@ -19,7 +22,7 @@ local function compare(bench, label, backlogs)
     local result = contenders.drain(bench, "mqrt", backlogs[size])
     cpu:add(size, result.child.stderr:match "CPU seconds so far: (%S+)" * 1000)
     memory:add(size, result.peak_mib)
-  end)
+  end, REPEATS)
 end
 
 local function stored(bench, count, queues)
@@ -81,7 +84,7 @@ local function members(bench)
     end
     bench:wait_members(options.group, #children)
     loop.sleep(2 * SETTLE_SECONDS)
-    for _ = 1, bench.runs do
+    for _ = 1, bench.runs * REPEATS do
       row:add(size, cost_of_visit(bench, options, children))
     end
   end
