@@ -29,6 +29,7 @@ local function start_teams(bench, topic, count, work_ms)
   return teams
 end
 
+--- Count moves and repeats before this. The members that are killed last take queues from those killed first.
 local function stop_teams(teams)
   for _, team in ipairs(teams) do
     for _, member in pairs(team.members) do
@@ -115,7 +116,6 @@ local function skewed_on_broker(bench)
   local since_ms = loop.epoch_ms()
   loop.sleep(SKEWED.windows * WINDOW)
   pacer:stop()
-  stop_teams(teams)
   for _, team in ipairs(teams) do
     local steady = {}
     for _, deliveries in pairs(team:history()) do
@@ -126,6 +126,7 @@ local function skewed_on_broker(bench)
     judge_skewed(rows, team.name, steady)
     rows.repeats:add(team.name, team:repeats(0))
   end
+  stop_teams(teams)
 end
 
 local function skewed_in_simulator(bench)
