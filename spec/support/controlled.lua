@@ -35,6 +35,9 @@ local NODE_SETTINGS = {
   checkSyncStateSetPeriod = 500,
   haSendHeartbeatInterval = 500,
   registerNameServerPeriod = 10000, -- The least that a broker accepts.
+  -- The master never splits a message. A replica that is elected while it reads a part of one may wait for
+  -- the rest for ever. The cost: a replica that is more than 4 MiB behind (its read buffer) cannot catch up.
+  haTransferBatchSize = 64 << 20,
   -- A frozen or slow server can still be elected. The controller learns of a kill from the closed connection.
   haMaxTimeSlaveNotCatchup = NEVER_MS,
   haHousekeepingInterval = NEVER_MS,
