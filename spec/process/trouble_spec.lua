@@ -120,7 +120,7 @@ describe("trouble shows:", function()
   it("a queue that the strategy gives to nobody", function()
     s = operations.scene(cluster, 1)
     member = s:member("a", "allocate = function() return {} end", "--metrics", "0")
-    before = scrape.samples(member)
+    before = scrape.wait(member, "mqrt_ready", 1)
     s:finding("adopted", "/0 is adopted by a, in place of a missing owner")
     member:wait_for "no member was reading %S+/0, so this one adopts it. The strategy gives such a queue"
     s:fill(10)
