@@ -129,11 +129,11 @@ static void report(ending *ended, const char *why)
     free(ended->peers.at);
 }
 
-static void hang_up(const mqrt_peer *peer)
+static void hang_up(const mqrt_peer *peer, uint64_t connection)
 {
-    if (peer->connection && !mqrt_peer_is_relayed(peer))
+    if (connection && !mqrt_peer_is_relayed(peer))
         mqrt_env_emit(peer->remoting->env,
-                      (mqrt_effect){.kind = MQRT_EFFECT_CLOSE, .connection = peer->connection});
+                      (mqrt_effect){.kind = MQRT_EFFECT_CLOSE, .connection = connection});
 }
 
 void mqrt_peer_closed(mqrt_peer *peer, const char *why)
@@ -144,7 +144,22 @@ void mqrt_peer_closed(mqrt_peer *peer, const char *why)
 
 void mqrt_peer_close(mqrt_peer *peer, const char *why)
 {
-    hang_up(peer);
+    hang_up(peer, peer->connection);
+    mqrt_peer_closed(peer, why);
+}
+
+static void end_lingering(mqrt_timer *timer)
+{
+    mqrt_peer *peer = MQRT_OWNER(timer, mqrt_peer, linger);
+    hang_up(peer, peer->lingering);
+    peer->lingering = 0;
+}
+
+void mqrt_peer_close_later(mqrt_peer *peer, int64_t delay_ms, const char *why)
+{
+    end_lingering(&peer->linger);
+    peer->lingering = peer->connection;
+    mqrt_after(peer->remoting->env, &peer->linger, delay_ms, end_lingering);
     mqrt_peer_closed(peer, why);
 }
 
@@ -153,7 +168,7 @@ void mqrt_peer_replace_proxy(mqrt_peer *proxy)
     mqrt_remoting *remoting = proxy->remoting;
     ending ended = {0};
     if (remoting->proxy) {
-        hang_up(remoting->proxy);
+        hang_up(remoting->proxy, remoting->proxy->connection);
         ended = forget_connections(remoting->proxy);
     }
     remoting->proxy = proxy;

@@ -48,6 +48,7 @@ void mqrt_remoting_deinit(mqrt_remoting *remoting)
 {
     MQRT_EACH (peer, remoting->peers) {
         mqrt_cancel(remoting->env, &peer->opening);
+        mqrt_cancel(remoting->env, &peer->linger);
         mqrt_buf_deinit(&peer->outbox);
         free(peer->delay_levels);
         free(peer->broker);

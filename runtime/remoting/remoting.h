@@ -34,6 +34,8 @@ typedef struct mqrt_peer {
     mqrt_link unflushed;
     mqrt_list requests;
     mqrt_timer opening;
+    uint64_t lingering; /* A connection that is no longer used, and that `linger` closes; or 0. */
+    mqrt_timer linger;
     int64_t silent_since_ms;   /* When the oldest request was sent that timed out in silence. */
     int64_t dropping_until_ms; /* See mqrt_peer_drops_replies. */
     struct mqrt_delay_table *delay_levels; /* Of a 4.x broker; NULL until they are needed. */
@@ -107,6 +109,9 @@ uint64_t mqrt_peer_connect(mqrt_peer *peer);
 
 /* Reports `disconnected`, and fails the peer's requests. */
 void mqrt_peer_close(mqrt_peer *peer, const char *why);
+
+/* The same, but the server sees the connection end only after `delay_ms`. */
+void mqrt_peer_close_later(mqrt_peer *peer, int64_t delay_ms, const char *why);
 
 /* True for a minute after mqrt_rpc_presume_lost, unless that reply came after all. With
  * enableNetWorkFlowControl, a broker drops a reply while it is still writing another. */

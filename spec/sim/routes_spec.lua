@@ -58,6 +58,57 @@ describe("while a replica serves", function()
       end
     )
   end
+
+  it("a member that moves to the master stays in the replica's list for 5 s more", function()
+    local cluster = testing.cluster { topics = { orders = 2 }, replicas = true, log = false }
+    local master, replica = cluster.brokers[1], cluster.replicas[1]
+    cluster:join(consumer(), "A")
+    master:kill()
+    cluster:advance(5)
+    master:restart()
+    cluster:advance(2)
+    assert.same({ { "A" }, { "A" } }, { master:members "billing", replica:members "billing" })
+    cluster:advance(5)
+    assert.same({ { "A" }, {} }, { master:members "billing", replica:members "billing" })
+  end)
+end)
+
+describe("a member that joins just after the master returns", function()
+  for _, old_ids in ipairs { { "B" }, { "A", "B" } } do
+    for _, slow in ipairs { "route", "lock", "heartbeat" } do
+      it(
+        ("repeats nothing of %s, though the %s of B is slow"):format(table.concat(old_ids, " and "), slow),
+        function()
+          for seed = 1, SEEDS do
+            local cluster <close> = testing.cluster {
+              topics = { orders = 6 },
+              replicas = true,
+              replica_reads = true,
+              seed = seed,
+              log = false,
+            }
+            for _, id in ipairs(old_ids) do
+              cluster:join(consumer(), id)
+            end
+            send(cluster, 600)
+            cluster:advance(1)
+            cluster:server("broker-a"):kill()
+            cluster:advance(9)
+            local stop = cluster:intercept(slow, function(request)
+              if request.member.id == "B" then
+                request:delay(1)
+              end
+            end)
+            cluster:after(4, stop)
+            cluster:server("broker-a"):restart()
+            cluster:advance(2.5 * seed / SEEDS)
+            cluster:join(consumer(), "C")
+            billing.assert_each_once(cluster)
+          end
+        end
+      )
+    end
+  end
 end)
 
 describe("just after one of two brokers has restarted", function()

@@ -1,5 +1,9 @@
 #include "core/client/client.h"
 
+/* A replica goes on listing a member for this long after it has moved to the master. So one of the
+ * two servers always lists it, and no other member takes it for gone. */
+enum { LEAVE_REPLICA_MS = 5000 };
+
 void mqrt_client_init(mqrt_client *client, const mqrt_settings *settings, mqrt_clock clock,
                       const mqrt_remoting_events *events, mqrt_routed_fn *routed)
 {
@@ -47,13 +51,15 @@ mqrt_broker *mqrt_broker_update(mqrt_client *client, const mqrt_broker_data *dat
     if (!data->master && broker->is_master && old->open)
         return broker;
 
+    bool leaves_replica = data->master && !broker->is_master;
     broker->is_master = data->master != NULL;
     broker->peer = mqrt_peer_of_broker(&client->remoting,
                                        data->master ? data->master : data->replica, data->name);
     if (old && old != broker->peer) {
         mqrt_log(&client->env, MQRT_INFO, "%s is now served by %s at %s", broker->name,
                  broker->is_master ? "its master" : "a replica", broker->peer->address);
-        mqrt_peer_close(old, "another address serves it now");
+        mqrt_peer_close_later(old, leaves_replica ? LEAVE_REPLICA_MS : 0,
+                              "another address serves it now");
     }
     return broker;
 }

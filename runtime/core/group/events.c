@@ -160,6 +160,7 @@ const mqrt_member_events mqrt_group_events = {
     .progressed = on_progressed,
     .lock_refused = on_lock_refused,
     .lock_tested = on_lock_tested,
+    .rejoining = mqrt_locks_reclaim,
     .joined = on_joined,
     .join_failed = on_join_failed,
     .heartbeat_accepted = on_heartbeat_accepted,

@@ -66,6 +66,9 @@ typedef struct mqrt_member_events {
     /* The result of mqrt_lock_test. A free lock is released, unless this assigns the queue. */
     void (*lock_tested)(mqrt_pq *pq, bool is_free);
 
+    /* The session is about to join again. Returns true if it has begun a request with `rpc`, whose
+     * reply the heartbeat must wait for. */
+    bool (*rejoining)(mqrt_session *session, mqrt_rpc *rpc, mqrt_rpc_fn *done);
     /* These two come before the session's `was_tried` and `was_joined` are updated. */
     void (*joined)(mqrt_session *session);
     void (*join_failed)(mqrt_session *session);

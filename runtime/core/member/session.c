@@ -132,7 +132,7 @@ void mqrt_session_succeed(mqrt_session *session)
     session->member->events->heartbeat_accepted(session);
 }
 
-/* ---- The steps: check the filters, pass admission, send the heartbeat ---- */
+/* ---- The steps: check the filters, pass admission, reclaim the locks, send the heartbeat ---- */
 
 static void on_heartbeat(mqrt_rpc *rpc, mqrt_reply *reply)
 {
@@ -168,6 +168,27 @@ static void send_heartbeat(mqrt_session *session)
     free(request.filters.at);
 }
 
+/* Whether the locks were granted is found out after joining, when they are requested again. */
+static void on_reclaimed(mqrt_rpc *rpc, mqrt_reply *reply)
+{
+    mqrt_session *session = MQRT_OWNER(rpc, mqrt_session, rpc);
+    if (mqrt_reply_is_unanswered(reply)) {
+        mqrt_session_fail(session, reply);
+        return;
+    }
+    session->must_reclaim = false;
+    send_heartbeat(session);
+}
+
+/* The locks come first, so that a new member that sees this one listed cannot take them. */
+static void reclaim_and_send_heartbeat(mqrt_session *session)
+{
+    session->must_reclaim = session->must_reclaim && session->member->events->rejoining(
+                                                         session, &session->rpc, on_reclaimed);
+    if (!session->must_reclaim)
+        send_heartbeat(session);
+}
+
 static void on_broker_reached(mqrt_rpc *rpc, mqrt_reply *reply)
 {
     mqrt_session *session = MQRT_OWNER(rpc, mqrt_session, rpc);
@@ -176,7 +197,7 @@ static void on_broker_reached(mqrt_rpc *rpc, mqrt_reply *reply)
         mqrt_session_fail(session, reply);
         return;
     }
-    send_heartbeat(session);
+    reclaim_and_send_heartbeat(session);
     if (reply->retry_topic->is_known)
         mqrt_route_assume(mqrt_route_of(member->client, member->retry_topic), session->broker,
                           reply->retry_topic->has_queue);
@@ -212,7 +233,7 @@ static void reach_broker(mqrt_session *session)
     else if (must_ping(session))
         ping(session, &session->rpc, on_broker_reached);
     else
-        send_heartbeat(session);
+        reclaim_and_send_heartbeat(session);
 }
 
 /* Moves on to the next SQL92 filter that the broker has not accepted, and returns it; or NULL. */
@@ -326,7 +347,7 @@ void mqrt_sessions_disconnected(mqrt_member *member, const mqrt_peer *peer, cons
         /* Do not reconnect in a tight loop to a broker that accepts and then closes at once. */
         bool was_brief = member->env->now_ms - session->joined_ms < MQRT_RECONNECT_MAX_MS;
         start_joining(session, was_brief ? MQRT_RECONNECT_MAX_MS : 0);
-        session->was_joined = true;
+        session->was_joined = session->must_reclaim = true;
         member->events->connection_lost(session);
     }
 }

@@ -23,8 +23,9 @@ struct mqrt_session {
     mqrt_broker *broker;
     mqrt_peer *peer; /* Where the last heartbeat went. */
     mqrt_session_state state;
-    bool was_tried;  /* A first attempt to join has ended, successfully or not. */
-    bool was_joined; /* It is joining again, after losing its connection. */
+    bool was_tried;    /* A first attempt to join has ended, successfully or not. */
+    bool was_joined;   /* It is joining again, after losing its connection. */
+    bool must_reclaim; /* It has lost its connection, and has not yet asked for its locks again. */
     int64_t joined_ms, joining_since_ms;
     int64_t sent_version;   /* The subscription version of the last heartbeat. */
     size_t filters_checked; /* How many subscriptions' filters this broker has accepted. */

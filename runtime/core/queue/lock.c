@@ -79,15 +79,19 @@ void mqrt_locks_reconnected(mqrt_session *session)
 
 typedef void request_fn(mqrt_rpc *, mqrt_target, const mqrt_lock_request *, mqrt_rpc_fn *);
 
-static void send_request(mqrt_locker *locker, request_fn *send, const char *holder,
-                         mqrt_rpc_fn *done)
+static mqrt_lock_request request_for(const mqrt_member *member, const char *holder)
 {
-    const mqrt_member *member = locker->session->member;
-    mqrt_lock_request request = {
+    return (mqrt_lock_request){
         .group =
             mqrt_member_locking(member) == MQRT_LOCKS_AS_GROUP ? member->name : member->retry_topic,
         .client_id = holder,
     };
+}
+
+static void send_request(mqrt_locker *locker, request_fn *send, const char *holder,
+                         mqrt_rpc_fn *done)
+{
+    mqrt_lock_request request = request_for(locker->session->member, holder);
     MQRT_EACH (pq, locker->requested)
         MQRT_PUSH(request.queues, pq->name);
     send(&locker->rpc, mqrt_session_target(locker->session), &request, done);
@@ -287,6 +291,18 @@ static bool lock(mqrt_locker *locker)
             MQRT_PUSH(locker->requested, pq);
     send_lock_request(locker, on_locked);
     return true;
+}
+
+bool mqrt_locks_reclaim(mqrt_session *session, mqrt_rpc *rpc, mqrt_rpc_fn *done)
+{
+    mqrt_lock_request request = request_for(session->member, session->member->client->id);
+    MQRT_LIST_EACH (pq, session->queues, mqrt_pq, in_session)
+        if (wants_lock(pq) && pq->lease.is_granted)
+            MQRT_PUSH(request.queues, pq->name);
+    if (request.queues.count)
+        mqrt_rpc_lock(rpc, mqrt_session_target(session), &request, done);
+    free(request.queues.at);
+    return request.queues.count > 0;
 }
 
 /* ---- Testing whether a queue has a holder ---- */

@@ -37,6 +37,9 @@ void mqrt_locks_schedule(mqrt_session *session);
 void mqrt_locks_disconnected(mqrt_session *session);
 void mqrt_locks_reconnected(mqrt_session *session);
 
+/* Between those two: asks for the locks that the member held. False if it held none. */
+bool mqrt_locks_reclaim(mqrt_session *session, mqrt_rpc *rpc, mqrt_rpc_fn *done);
+
 /* Locks were refused although the members have not changed, so their holder may be dead. */
 void mqrt_locks_unblock(mqrt_session *session);
 

@@ -291,11 +291,15 @@ static void on_other_list(mqrt_rpc *rpc, mqrt_reply *reply)
 static void on_replica_list(mqrt_rpc *rpc, mqrt_reply *reply)
 {
     mqrt_rebalance *rebalance = MQRT_OWNER(rpc, mqrt_rebalance, rpc);
-    if (!lists_the_same(rebalance->member, reply)) {
+    if (!mqrt_member_list_has_all(&rebalance->member->members, reply->members->ids.at,
+                                  reply->members->ids.count)) {
         rebalance->frozen_since_ms = now_ms(rebalance);
         rebalance->frozen_until_ms = now_ms(rebalance) + FREEZE_MS;
     }
-    on_other_list(rpc, reply);
+    if (is_frozen(rebalance))
+        mqrt_rebalance_retry(rebalance);
+    else
+        confirm_members(rebalance);
 }
 
 /* A broker that has just restarted lists only the members that have rejoined, and has no locks. A
@@ -313,8 +317,7 @@ static void begin_confirming(mqrt_rebalance *rebalance)
         rebalance->confirm_until_ms = now_ms(rebalance) + MQRT_REJOIN_MS;
 
     const mqrt_session *coordinator = mqrt_sessions_coordinator(member, NULL);
-    if (is_new && seems_alone && coordinator && coordinator->broker->is_master &&
-        coordinator->broker->replica)
+    if (is_new && coordinator && coordinator->broker->is_master && coordinator->broker->replica)
         request_members(rebalance, coordinator, coordinator->broker->replica, CONFIRM_TIMEOUT_MS,
                         on_replica_list);
     else

@@ -108,16 +108,21 @@ mqrt_member_change mqrt_member_list_update(mqrt_member_list *list, const char *c
     return differs ? MQRT_MEMBERS_DIFFER : MQRT_MEMBERS_SAME;
 }
 
+bool mqrt_member_list_has_all(const mqrt_member_list *list, const char *const *ids, size_t count)
+{
+    for (size_t i = 0; i < count; i++)
+        if (!find(&list->ids, ids[i]))
+            return false;
+    return true;
+}
+
 bool mqrt_member_list_agrees(const mqrt_member_list *list, const char *const *ids, size_t count,
                              const char *me)
 {
     size_t others = 0;
-    for (size_t i = 0; i < count; i++) {
-        if (!find(&list->ids, ids[i]))
-            return false;
+    for (size_t i = 0; i < count; i++)
         others += strcmp(ids[i], me) != 0;
-    }
-    return others + 1 >= list->ids.count;
+    return others + 1 >= list->ids.count && mqrt_member_list_has_all(list, ids, count);
 }
 
 size_t mqrt_member_list_index(const mqrt_member_list *list, const char *id)

@@ -40,6 +40,8 @@ mqrt_member_change mqrt_member_list_update(mqrt_member_list *list, const char *c
 bool mqrt_member_list_has_changed(const mqrt_member_list *list, const char *const *ids,
                                   size_t count);
 
+bool mqrt_member_list_has_all(const mqrt_member_list *list, const char *const *ids, size_t count);
+
 /* True if another broker's list has the same members, apart from `me`. */
 bool mqrt_member_list_agrees(const mqrt_member_list *list, const char *const *ids, size_t count,
                              const char *me);
