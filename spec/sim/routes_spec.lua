@@ -6,6 +6,16 @@ local consumer, send = billing.consumer, billing.send
 
 local SEEDS = 20
 
+local function replicated(queues, seed)
+  return testing.cluster {
+    topics = { orders = queues },
+    replicas = true,
+    replica_reads = true,
+    seed = seed,
+    log = false,
+  }
+end
+
 describe("a retry topic whose route comes late", function()
   it("is read within 2 s of the route", function()
     local cluster = testing.cluster { topics = { orders = 1 }, log = false }
@@ -33,13 +43,7 @@ describe("while a replica serves", function()
       ("a member joins %g s after the master returns, one stops, and nothing repeats"):format(pause),
       function()
         for seed = 1, SEEDS do
-          local cluster <close> = testing.cluster {
-            topics = { orders = 6 },
-            replicas = true,
-            replica_reads = true,
-            seed = seed,
-            log = false,
-          }
+          local cluster <close> = replicated(6, seed)
           local master = cluster:server "broker-a"
           local a = cluster:join(consumer(), "A")
           cluster:join(consumer(), "B")
@@ -53,6 +57,43 @@ describe("while a replica serves", function()
           cluster:join(consumer(), "C")
           cluster:advance(0.5)
           a:leave()
+          billing.assert_each_once(cluster)
+        end
+      end
+    )
+  end
+
+  for _, change in ipairs { "another joins", "it stops" } do
+    it(
+      ("the master returns while a member waits for its handler, as %s, and nothing repeats"):format(change),
+      function()
+        for seed = 1, SEEDS do
+          local cluster <close> = replicated(1, seed)
+          local is_slow, is_running = false, false
+          local script = consumer {
+            handler = function()
+              is_running, is_slow = is_slow, false
+              mqrt.sleep(is_running and 0.6 or 0.05)
+            end,
+          }
+          local b = cluster:join(script, "B")
+          send(cluster, 600)
+          cluster:advance(1)
+          cluster.brokers[1]:kill()
+          cluster:advance(9 + seed / SEEDS)
+          is_slow = true
+          cluster:run_until(function()
+            return is_running
+          end)
+          if change == "it stops" then
+            b:leave()
+          else
+            cluster:join(consumer(), "A")
+          end
+          cluster:advance(0.1)
+          cluster.brokers[1]:restart()
+          cluster:advance(10)
+          cluster:join(consumer(), "D")
           billing.assert_each_once(cluster)
         end
       end
@@ -80,13 +121,7 @@ describe("a member that joins just after the master returns", function()
         ("repeats nothing of %s, though the %s of B is slow"):format(table.concat(old_ids, " and "), slow),
         function()
           for seed = 1, SEEDS do
-            local cluster <close> = testing.cluster {
-              topics = { orders = 6 },
-              replicas = true,
-              replica_reads = true,
-              seed = seed,
-              log = false,
-            }
+            local cluster <close> = replicated(6, seed)
             for _, id in ipairs(old_ids) do
               cluster:join(consumer(), id)
             end

@@ -30,7 +30,7 @@ struct mqrt_group {
 
     /* These belong to progress.c. */
     mqrt_timer progress_timer;
-    int64_t routing_until_ms, tracing_until_ms;
+    int64_t tracing_until_ms;
 };
 
 static inline mqrt_group *mqrt_group_of(const mqrt_member *member)

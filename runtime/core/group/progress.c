@@ -11,7 +11,6 @@ enum {
     RETRY_ROUTE_TIMEOUT_MS = 3000,
     /* A run that ends by itself waits this long for a broker, and then ends without it. */
     MISSING_BROKER_TIMEOUT_MS = 10000,
-    ROUTING_TIMEOUT_MS = 1000,
     LAST_TRACES_TIMEOUT_MS = 1000,
     POLL_MS = 5,
 };
@@ -140,22 +139,6 @@ static bool has_left_everywhere(const mqrt_member *member)
     return true;
 }
 
-static bool is_served_by_replica(const mqrt_member *member)
-{
-    MQRT_LIST_EACH (pq, member->queues, mqrt_pq, in_member)
-        if (mqrt_session_is_joined(pq->session) && !mqrt_pq_broker(pq)->is_master)
-            return true;
-    return false;
-}
-
-static bool is_still_routing(const mqrt_group *group)
-{
-    MQRT_LIST_EACH (pq, group->member.queues, mqrt_pq, in_member)
-        if (mqrt_rpc_is_busy(&pq->subscription->route->rpc) || mqrt_session_is_joining(pq->session))
-            return pq->env->now_ms < group->routing_until_ms;
-    return false;
-}
-
 static bool is_still_tracing(const mqrt_group *group)
 {
     const mqrt_member *member = &group->member;
@@ -170,21 +153,10 @@ static bool may_hold_lock(const mqrt_member *member)
     return member->queues.count > 0;
 }
 
-static void hand_over_queues(mqrt_member *member)
-{
-    member->state = MQRT_MEMBER_HANDING_OVER;
-    MQRT_EACH (subscription, member->subscriptions)
-        mqrt_subscription_drop_queues(subscription);
-}
-
 static void on_progress_timer(mqrt_timer *timer)
 {
     mqrt_group *group = MQRT_OWNER(timer, mqrt_group, progress_timer);
     mqrt_member *member = &group->member;
-    if (member->state == MQRT_MEMBER_ROUTING && is_still_routing(group))
-        mqrt_after(member->env, timer, POLL_MS, on_progress_timer);
-    else if (member->state == MQRT_MEMBER_ROUTING)
-        hand_over_queues(member);
     /* Unregistering tells the other members to take over, so it comes after the last unlock. */
     if (member->state == MQRT_MEMBER_HANDING_OVER && !may_hold_lock(member)) {
         member->state = MQRT_MEMBER_LEAVING;
@@ -210,17 +182,9 @@ static void stop_group(mqrt_group *group)
 {
     mqrt_member *member = &group->member;
     mqrt_rebalance_stop(&group->rebalance);
-    /* A master never learns of the commits that its replica accepted. So if the master is back, the
-     * last commits must go to it. */
-    if (is_served_by_replica(member)) {
-        member->state = MQRT_MEMBER_ROUTING;
-        group->routing_until_ms = member->env->now_ms + ROUTING_TIMEOUT_MS;
-        MQRT_EACH (subscription, member->subscriptions)
-            if (subscription->is_active)
-                mqrt_route_refresh(subscription->route);
-    } else {
-        hand_over_queues(member);
-    }
+    member->state = MQRT_MEMBER_HANDING_OVER;
+    MQRT_EACH (subscription, member->subscriptions)
+        mqrt_subscription_drop_queues(subscription);
     mqrt_group_check_progress(group);
 }
 

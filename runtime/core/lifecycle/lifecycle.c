@@ -15,6 +15,8 @@ enum {
     UNLOCK_TIMEOUT_MS = 2000,
     LONGEST_EXTRA_REVOKE_MS = 15000,
     SOURCE_SWITCH_POLL_MS = 50,
+    FIND_MASTER_TIMEOUT_MS = 1000,
+    FIND_MASTER_POLL_MS = 5,
 };
 
 static bool is_stopping(const mqrt_pq *pq)
@@ -76,6 +78,18 @@ static bool has_revoked(const mqrt_pq *pq)
     return pq->revocations == 0 && !may_commit;
 }
 
+static bool is_finding_master(const mqrt_pq *pq)
+{
+    return pq->own.find_master_until_ms > pq->env->now_ms &&
+           (mqrt_rpc_is_busy(&pq->subscription->route->rpc) ||
+            mqrt_session_is_joining(pq->session));
+}
+
+static bool has_committed(const mqrt_pq *pq)
+{
+    return pq->is_overdue || (mqrt_commit_is_settled(pq) && !is_finding_master(pq));
+}
+
 static bool has_released(const mqrt_pq *pq)
 {
     bool cannot_unlock = is_stopping(pq) && !mqrt_session_is_joined(pq->session);
@@ -103,7 +117,7 @@ static mqrt_pq_state next_state(const mqrt_pq *pq)
     case MQRT_PQ_REVOKING:
         return has_revoked(pq) ? MQRT_PQ_COMMITTING : pq->state;
     case MQRT_PQ_COMMITTING:
-        return mqrt_commit_is_settled(pq) || pq->is_overdue ? MQRT_PQ_RELEASING : pq->state;
+        return has_committed(pq) ? MQRT_PQ_RELEASING : pq->state;
     case MQRT_PQ_RELEASING:
         return has_released(pq) ? MQRT_PQ_UNOWNED : pq->state;
     }
@@ -191,6 +205,12 @@ static void begin_last_commit(mqrt_pq *pq)
     mqrt_pq_last_generation(pq);
     mqrt_commit_repeat(pq);
     set_deadline(pq, LAST_COMMIT_TIMEOUT_MS);
+    /* A master never learns of the commits that its replica accepted. So if the master is back, the
+     * last commit must go to it. */
+    if (!mqrt_pq_broker(pq)->is_master) {
+        pq->own.find_master_until_ms = pq->env->now_ms + FIND_MASTER_TIMEOUT_MS;
+        mqrt_route_refresh(pq->subscription->route);
+    }
 }
 
 static bool is_about_to_be_popped(const mqrt_pq *pq)
@@ -289,13 +309,15 @@ static void rewind_now(mqrt_pq *pq)
     mqrt_pq_set_start(pq, offset);
 }
 
-/* Two conditions can become true without any event that marks the queue. */
+/* These conditions can become true without any event that marks the queue. */
 static void set_step_timer(mqrt_pq *pq)
 {
     if (pq->state == MQRT_PQ_WAITING && awaits_other_source(pq))
         mqrt_pq_mark_at(pq, pq->env->now_ms + SOURCE_SWITCH_POLL_MS);
     else if (pq->state == MQRT_PQ_REVOKING && pq->is_overdue)
         mqrt_pq_mark_at(pq, extra_revoke_until_ms(pq));
+    else if (pq->state == MQRT_PQ_COMMITTING && is_finding_master(pq))
+        mqrt_pq_mark_at(pq, pq->env->now_ms + FIND_MASTER_POLL_MS);
 }
 
 void mqrt_pq_step(mqrt_pq *pq)

@@ -84,7 +84,6 @@ typedef struct mqrt_member_events {
 typedef enum mqrt_member_state {
     MQRT_MEMBER_NEW,
     MQRT_MEMBER_JOINED,
-    MQRT_MEMBER_ROUTING,      /* Stopping: checking whether a master has come back. */
     MQRT_MEMBER_HANDING_OVER, /* Stopping: handing its queues over. */
     MQRT_MEMBER_LEAVING,      /* Stopping: unregistering. */
     MQRT_MEMBER_STOPPED,

@@ -87,7 +87,8 @@ typedef struct mqrt_pq_ownership {
     bool is_announced;       /* The workers have been told on_assign, and not on_revoke. */
     int64_t rewind_to;       /* For the next step to carry out, or MQRT_OFFSET_NONE. */
     bool is_paused;
-    int64_t paused_ms; /* When it was last paused. */
+    int64_t paused_ms;            /* When it was last paused. */
+    int64_t find_master_until_ms; /* A last commit on a replica may wait for its master so long. */
 
     mqrt_store_position store_position; /* As far as is known. */
     bool must_read_store;               /* For the next step, which starts the queue again. */
