@@ -1,6 +1,7 @@
 local consumers = require "spec.support.consumers"
 local ledger = require "spec.support.ledger"
 local process = require "spec.support.process"
+local proxy = require "spec.support.proxy"
 local rocketmq = require "spec.support.rocketmq"
 
 describe("members that a replica serves", function()
@@ -18,11 +19,11 @@ describe("members that a replica serves", function()
       end
       return true
     end)
-    local function join(id)
+    local function join(id, via)
       local options =
         "rebalance_interval = 600, handler = function(msg) mqrt.sleep(0.02) print(tonumber(msg.body)) end"
       return book:follow(
-        consumers.start(cluster, options, { group = "billing", topic = "orders", "--id", id })
+        consumers.start(via or cluster, options, { group = "billing", topic = "orders", "--id", id })
       )
     end
 
@@ -30,12 +31,17 @@ describe("members that a replica serves", function()
     a:wait_lines(20)
     cluster:kill "broker-a"
     a:wait_for "reconnected"
-    local b = join "B"
+    local net = proxy.start(cluster)
+    local b = join("B", net)
     b:wait_lines(20)
     assert.equal(0, a:stop())
+    -- C joins when B has left the replica, and B's first lock has not yet reached the master.
+    local first_lock = net:delay({ broker = "broker-a", code = "lock", times = 1 }, 2)
     cluster:restart "broker-a"
+    b:wait_until("its lock request to the master", function()
+      return first_lock.hits == 1
+    end)
     join("C"):wait_for "taking %d queue"
-    b:wait_for "broker%-a is now served by its master"
     book:wait(60)
     cluster:wait_committed("billing", "orders")
     assert.same({}, book:repeated())
