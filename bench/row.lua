@@ -79,9 +79,13 @@ local function judge(target, value, figures)
 end
 
 --- The geometric mean of the ratios of samples that were taken together, and two standard errors of it.
+--- Nil if a sample is not positive, as a count of repeats often is not.
 local function compare(ours, theirs, name)
   local sum, squares, count = 0, 0, math.min(#ours, #theirs)
   for index = 1, count do
+    if ours[index] <= 0 or theirs[index] <= 0 then
+      return nil
+    end
     local log = math.log(ours[index] / theirs[index])
     sum, squares = sum + log, squares + log * log
   end
@@ -103,7 +107,7 @@ function Row:summary()
   end
   for _, column in ipairs(self.columns) do
     if value and contenders.is_build(column) then
-      table.insert(targets, compare(self.samples[self.subject], self.samples[column], column))
+      targets[#targets + 1] = compare(self.samples[self.subject], self.samples[column], column)
     end
   end
   return next(figures)

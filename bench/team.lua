@@ -1,5 +1,6 @@
 -- One contender's members of one group, and the record of what they handled.
 
+local contenders = require "bench.contenders"
 local ledger = require "spec.support.ledger"
 local peers = require "spec.support.peers"
 
@@ -23,7 +24,9 @@ end
 function Team:join(id, extra)
   local options = { group = self.group, topic = self.topic, id = id, work_ms = self.work_ms }
   options.extra = extra or WORKERS
-  self.members[id] = self.book:follow(STARTERS[self.name](self.cluster, options))
+  options.program = contenders.is_build(self.name) and self.name or nil
+  local start = options.program and peers.mqrt or STARTERS[self.name]
+  self.members[id] = self.book:follow(start(self.cluster, options))
 end
 
 --- The deliveries so far from each queue, by its id and in order of time: `{ by, ms, offset, number }`, and

@@ -28,3 +28,17 @@ describe("a target of the benchmark", function()
     assert.is_false(verdict(Row.new(""):in_every_run():at_most(0), { mqrt = { 0, 7, 0 } }))
   end)
 end)
+
+describe("a comparison with another build", function()
+  local function targets(ours, theirs)
+    local row = Row.new ""
+    row:add("mqrt", ours)
+    row:add("/old/mqrt", theirs)
+    return row:summary().targets
+  end
+
+  it("gives the ratio, unless a sample is 0", function()
+    assert.near(2, targets(6, 3)[1].ratio, 1e-9)
+    assert.same({ {}, {} }, { targets(0, 0), targets(1, 0) })
+  end)
+end)

@@ -123,7 +123,8 @@ return mqrt.consumer(options)
 
 --- Starts an mqrt member, without waiting. It takes the options of `peers.java`, and also `extra`: Lua text
 --- such as 'workers = 4, from = "last"'. The list part holds further flags, and `env` and `measure` are as
---- for `process.start`. The child's `script` is the script's path.
+--- for `process.start`. `program` names another build of the command. The child's `script` is the script's
+--- path.
 function peers.mqrt(cluster, options)
   local source = SCRIPT:gsub("EXTRA", { EXTRA = options.extra or "" })
   local script = files.script(source, {
@@ -133,10 +134,11 @@ function peers.mqrt(cluster, options)
     strategy = options.strategy or "averagely",
     work_ms = options.work_ms or 0,
   })
-  local command = append(with_flags({ script, "--namesrv", cluster.namesrv }, options, "id"), options)
+  local command = { options.program or process.MQRT, script, "--namesrv", cluster.namesrv }
+  command = append(with_flags(command, options, "id"), options)
   command.name, command.env, command.measure =
     "mqrt " .. (options.id or "member"), options.env, options.measure
-  local child = process.mqrt(command)
+  local child = process.start(command)
   child.script = script
   return child
 end
